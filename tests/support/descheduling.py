@@ -1,0 +1,89 @@
+"""Small clusters and policies for the tests of `descheduler` and `run`."""
+
+import json
+
+from tests.support.cluster import rule
+from tests.support.manifests import node, on_nodes, pod, replica_set, taint
+from trimtab.rebalance.history import decode_history
+from trimtab.rebalance.steering import STEERING_TAINT
+
+BY_REQUESTS = {"LowNodeUtilization": {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}}
+BY_TAINTS = {"RemovePodsViolatingNodeTaints": {}}
+CHART_ROLE = (
+    rule("get watch list", "nodes namespaces persistentvolumeclaims"),
+    rule("get watch list delete", "pods"),
+    rule("create", "pods/eviction"),
+    rule("create update", "events", "events.k8s.io"),
+    rule("get watch list", "priorityclasses", "scheduling.k8s.io"),
+    rule("get watch list", "poddisruptionbudgets", "policy"),
+)
+"""What the upstream descheduler's chart grants."""
+
+
+def write_policy(folder, strategies, trimtab=None, **top):
+    plugins = {}
+    for name in strategies:
+        point = "balance" if name.endswith("Utilization") else "deschedule"
+        plugins.setdefault(point, {"enabled": []})["enabled"].append(name)
+    config = [{"name": name, "args": args} for name, args in strategies.items()]
+    profile = {"name": "p", "plugins": plugins, "pluginConfig": config}
+    policy = {"apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy", "profiles": [profile], **top}
+    draft = folder / "policy.new"
+    draft.write_text(json.dumps(policy | {"trimtab": {"autoscalers": {"warmUp": "0s"}, **(trimtab or {})}}))
+    return draft.replace(folder / "policy.json")
+
+
+def add_workload(cluster, name, hosts, cpu="3", **spec):
+    """A ReplicaSet with the Ready pods NAME-0, NAME-1 and so on."""
+    counts = dict.fromkeys(("replicas", "readyReplicas", "availableReplicas"), len(hosts))
+    owner = cluster.create(
+        replica_set(name, len(hosts), cpu=cpu, **spec) | {"status": {"observedGeneration": 1, **counts}}
+    )
+    cluster.create_all(pod(f"{name}-{i}", cpu, on=host, owner=owner, **spec) for i, host in enumerate(hosts))
+
+
+def crowd_n1(cluster, **spec):
+    """n1 is at 60% and n2 is empty, so BY_REQUESTS moves one pod."""
+    cluster.create(node("n1"), node("n2"))
+    add_workload(cluster, "web", ["n1", "n1"], **spec)
+
+
+def crowd_n1_with_pods_that_prefer_it(cluster):
+    crowd_n1(cluster, affinity=on_nodes("kubernetes.io/hostname", "n1", weight=100))
+
+
+def taint_n1_under(cluster, *workloads, replicas=2):
+    """BY_TAINTS wants every pod off n1."""
+    cluster.create(node("n1", taints=[taint("drain")]), node("n2", cpu="100"))
+    for name in workloads:
+        add_workload(cluster, name, ["n1"] * replicas, cpu="100m")
+
+
+def deschedule(cluster, policy, *flags, status=0):
+    """The log of a one-shot run."""
+    process = start_descheduler(cluster, policy, *flags)
+    assert process.wait(90) == status, process.log()
+    assert "Traceback" not in process.log()
+    return process.log()
+
+
+def start_descheduler(cluster, policy, *flags):
+    return cluster.start_trimtab("descheduler", f"--policy-config-file={policy}", "--secure-port=0", *flags)
+
+
+def evicted(cluster):
+    """With no kubelets, an evicted pod stays terminating."""
+    return sorted(each["metadata"]["name"] for each in cluster.list("Pod") if "deletionTimestamp" in each["metadata"])
+
+
+def steered_nodes(cluster):
+    taints = {each["metadata"]["name"]: each["spec"].get("taints", []) for each in cluster.list("Node")}
+    return [name for name, held in taints.items() if any(each["key"] == STEERING_TAINT.key for each in held)]
+
+
+def stored_history(cluster):
+    return decode_history(cluster.get("ConfigMap", "trimtab-history")["data"]["history.json"])
+
+
+def history_configmap(**data):
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "trimtab-history"}, "data": data}

@@ -1,0 +1,42 @@
+"""Small clusters with one hot node, and readings for them."""
+
+from tests.support.engine import NOW, low, policy
+from tests.support.manifests import node, pod, replica_set
+from trimtab.objects.usage import Reading
+
+PROMETHEUS = [{"source": "Prometheus", "prometheus": {"url": "http://127.0.0.1:9"}}]
+
+
+def by_requests(**trimtab):
+    return policy(low({"cpu": 20}, {"cpu": 50}), trimtab=trimtab)
+
+
+def by_load(*, pod_query="pod_cpu", args=None, **trimtab):
+    source = {"source": "Prometheus", "prometheus": {"query": "node_cpu"}}
+    strategy = low({"MetricResource": 30}, {"MetricResource": 70}, metricsUtilization=source, **(args or {}))
+    metrics = {"MetricResource": {"podQuery": pod_query}}
+    return policy(strategy, metricsProviders=PROMETHEUS, trimtab={"metrics": metrics, **trimtab})
+
+
+def measured(policy, nodes, pods=None, **more):
+    """Usage for a policy of one metric. Pods go by name, in cores."""
+    by_key = {f"default/{name}": cores for name, cores in (pods or {}).items()}
+    return {policy.metrics[0]: Reading(taken_at=NOW, nodes=nodes, pods=by_key, **more)}
+
+
+def replica(name, cpu="1", on="n1", **arguments):
+    """A pod, and a ReplicaSet of several replicas that is its own."""
+    owner = replica_set(name, 3)
+    return [owner, pod(name, cpu, on=on, owner=owner, **arguments)]
+
+
+def one_move(*, hot=None, cold=None, owner=None, **arguments):
+    """Under `by_requests`, web-1 moves from n1 to n2 unless something holds it back."""
+    owner = owner or replica_set("web")
+    return [
+        node("n1", **(hot or {})),
+        node("n2", **(cold or {})),
+        owner,
+        pod("web-1", "2", on="n1", owner=owner, **arguments),
+        pod("fixed", "4", on="n1"),
+    ]
