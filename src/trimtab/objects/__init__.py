@@ -1,0 +1,1 @@
+"""Kubernetes objects as narrow structs, and reading them from files."""

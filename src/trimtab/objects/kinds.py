@@ -1,0 +1,82 @@
+"""The kinds of object that Trimtab reads, and where the API serves them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from trimtab.objects import device_claims, devices, groups, neighbours, storage, workloads
+from trimtab.objects.meta import KubeObject
+from trimtab.objects.node import Node, decode_node
+from trimtab.objects.pod import Pod, decode_pod
+
+T = TypeVar("T", bound=KubeObject)
+
+
+@dataclass(frozen=True)
+class Kind(Generic[T]):
+    name: str
+    api_version: str
+    plural: str
+    namespaced: bool
+    type: type[T]
+    decode: Callable[[bytes | msgspec.Raw], T]
+    """From JSON. Raises ValueError or msgspec.DecodeError."""
+    served_as: str = ""
+    """Its `kind` in manifests, where that differs from `name`, which is unique."""
+    other_versions: tuple[str, ...] = ()
+    """Of the same shape, for servers that lack `api_version`."""
+
+    @property
+    def wire_name(self) -> str:
+        return self.served_as or self.name
+
+
+def _kind(struct: type[T], api_version: str, plural: str, *, namespaced: bool = True) -> Kind[T]:
+    return Kind(struct.__name__, api_version, plural, namespaced, struct, msgspec.json.Decoder(struct).decode)
+
+
+_ALL: list[Kind[Any]] = [
+    Kind("Node", "v1", "nodes", False, Node, decode_node),
+    Kind("Pod", "v1", "pods", True, Pod, decode_pod),
+    _kind(workloads.Namespace, "v1", "namespaces", namespaced=False),
+    _kind(workloads.Service, "v1", "services"),
+    _kind(workloads.ReplicationController, "v1", "replicationcontrollers"),
+    _kind(workloads.ReplicaSet, "apps/v1", "replicasets"),
+    _kind(workloads.StatefulSet, "apps/v1", "statefulsets"),
+    _kind(workloads.Deployment, "apps/v1", "deployments"),
+    _kind(workloads.PodDisruptionBudget, "policy/v1", "poddisruptionbudgets"),
+    _kind(workloads.PriorityClass, "scheduling.k8s.io/v1", "priorityclasses", namespaced=False),
+    _kind(neighbours.ResourceQuota, "v1", "resourcequotas"),
+    _kind(neighbours.VerticalPodAutoscaler, "autoscaling.k8s.io/v1", "verticalpodautoscalers"),
+    _kind(neighbours.Rollout, "argoproj.io/v1alpha1", "rollouts"),
+    _kind(storage.PersistentVolumeClaim, "v1", "persistentvolumeclaims"),
+    _kind(storage.PersistentVolume, "v1", "persistentvolumes", namespaced=False),
+    _kind(storage.StorageClass, "storage.k8s.io/v1", "storageclasses", namespaced=False),
+    _kind(storage.CSINode, "storage.k8s.io/v1", "csinodes", namespaced=False),
+    _kind(storage.CSIDriver, "storage.k8s.io/v1", "csidrivers", namespaced=False),
+    _kind(storage.CSIStorageCapacity, "storage.k8s.io/v1", "csistoragecapacities"),
+    _kind(storage.VolumeAttachment, "storage.k8s.io/v1", "volumeattachments", namespaced=False),
+    _kind(devices.DeviceClass, "resource.k8s.io/v1", "deviceclasses", namespaced=False),
+    _kind(devices.ResourceSlice, "resource.k8s.io/v1", "resourceslices", namespaced=False),
+    replace(
+        _kind(devices.DeviceTaintRule, "resource.k8s.io/v1", "devicetaintrules", namespaced=False),
+        other_versions=("resource.k8s.io/v1beta2", "resource.k8s.io/v1alpha3"),
+    ),
+    _kind(device_claims.ResourceClaim, "resource.k8s.io/v1", "resourceclaims"),
+    _kind(device_claims.ResourceClaimTemplate, "resource.k8s.io/v1", "resourceclaimtemplates"),
+    replace(_kind(groups.CoschedulingPodGroup, "scheduling.x-k8s.io/v1alpha1", "podgroups"), served_as="PodGroup"),
+    replace(_kind(groups.VolcanoPodGroup, "scheduling.volcano.sh/v1beta1", "podgroups"), served_as="PodGroup"),
+    replace(_kind(groups.NativeWorkload, "scheduling.k8s.io/v1alpha1", "workloads"), served_as="Workload"),
+    replace(
+        _kind(groups.NativePodGroup, "scheduling.k8s.io/v1alpha2", "podgroups"),
+        served_as="PodGroup",
+        other_versions=("scheduling.k8s.io/v1", "scheduling.k8s.io/v1beta1", "scheduling.k8s.io/v1alpha3"),
+    ),
+]
+KINDS: dict[str, Kind[Any]] = {kind.name: kind for kind in _ALL}
+
+
+def kind_of(obj: KubeObject) -> Kind[Any]:
+    return KINDS[type(obj).__name__]

@@ -1,0 +1,150 @@
+"""A pod, small enough to keep 150,000 of."""
+
+import sys
+from functools import lru_cache
+
+import msgspec
+
+from trimtab.objects.meta import Labels, Metadata, OwnerReference, Part, seconds, shared_annotations, shared_labels
+from trimtab.objects.pod_spec import PodSpec, shared_spec
+from trimtab.objects.pod_status import PodStatus
+from trimtab.objects.requests import Requests, qos_of, requests_of
+
+_pack = msgspec.msgpack.Encoder().encode
+_unpack_status = msgspec.msgpack.Decoder(PodStatus).decode
+
+
+class Pod(msgspec.Struct, frozen=True, gc=False):
+    """Only what tells a pod from its replicas is its own; the rest is shared with them."""
+
+    key: str
+    namespace: str
+    uid: str
+    resource_version: str
+    labels: Labels
+    annotations: Labels
+    owners: tuple[OwnerReference, ...]
+    spec: PodSpec
+    requests: Requests
+    node_name: str
+    nominated_node_name: str
+    phase: str
+    ready: bool
+    terminating: bool
+    created_at: float
+    started_at: float
+    """0 until a kubelet has taken the pod."""
+    packed_status: bytes
+
+    def __repr__(self) -> str:
+        return f"<Pod {self.key} on {self.node_name or 'no node'}>"
+
+    @property
+    def name(self) -> str:
+        return self.key.partition("/")[2]
+
+    @property
+    def status(self) -> PodStatus:
+        """Decoded on each call: it is large, and few readers need it."""
+        return _unpack_status(self.packed_status)
+
+    @property
+    def priority(self) -> int:
+        return self.spec.priority or 0
+
+    @property
+    def qos(self) -> str:
+        return self.status.qos_class or qos_of(self.spec)
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        for owner in self.owners:
+            if owner.controller:
+                return owner
+        return None
+
+    @property
+    def claim_keys(self) -> list[str]:
+        """The keys of its PersistentVolumeClaims, those made for ephemeral volumes included."""
+        return [
+            f"{self.namespace}/{volume.persistent_volume_claim.claim_name}"
+            if volume.persistent_volume_claim
+            else f"{self.key}-{volume.name}"
+            for volume in self.spec.volumes
+            if volume.persistent_volume_claim or volume.ephemeral
+        ]
+
+    def on(self, node_name: str) -> "Pod":
+        return msgspec.structs.replace(self, node_name=node_name, nominated_node_name="")
+
+    def stopping(self) -> "Pod":
+        """This pod once it has been asked to go."""
+        return msgspec.structs.replace(self, terminating=True)
+
+    def successor(self, name: str, created_at: float, uid: str = "") -> "Pod":
+        """The pending pod that a controller would make in this one's place."""
+        key = f"{self.namespace}/{name}"
+        return msgspec.structs.replace(
+            self,
+            key=key,
+            uid=uid or f"{key}@{created_at}",
+            resource_version="",
+            requests=requests_of(self.spec),
+            node_name="",
+            nominated_node_name="",
+            phase="Pending",
+            ready=False,
+            terminating=False,
+            created_at=created_at,
+            started_at=0.0,
+            packed_status=_pack(PodStatus(phase="Pending")),
+        )
+
+
+class _ServedPod(Part, frozen=True):
+    metadata: Metadata
+    spec: PodSpec
+    status: PodStatus = PodStatus()
+
+
+_decode = msgspec.json.Decoder(_ServedPod).decode
+_NO_LABELS = shared_labels({})
+
+
+@lru_cache(maxsize=16384)
+def _shared_owners(owners: tuple[OwnerReference, ...]) -> tuple[OwnerReference, ...]:
+    return owners
+
+
+def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
+    served = _decode(raw)
+    return assemble_pod(served.metadata, shared_spec(served.spec), served.spec.node_name, served.status)
+
+
+def assemble_pod(meta: Metadata, spec: PodSpec, node_name: str, status: PodStatus) -> Pod:
+    """`spec` is a shared one."""
+    namespace = sys.intern(meta.namespace or "default")
+    ready = status.condition("Ready")
+    return Pod(
+        key=f"{namespace}/{meta.name}",
+        namespace=namespace,
+        uid=meta.uid,
+        resource_version=meta.resource_version,
+        labels=shared_labels(meta.labels) if meta.labels else _NO_LABELS,
+        annotations=shared_annotations(meta.annotations) if meta.annotations else _NO_LABELS,
+        owners=_shared_owners(meta.owner_references) if meta.owner_references else (),
+        spec=spec,
+        requests=requests_of(spec, status),
+        node_name=sys.intern(node_name),
+        nominated_node_name=status.nominated_node_name,
+        phase=sys.intern(status.phase),
+        ready=ready is not None and ready.status == "True",
+        terminating=meta.deletion_timestamp is not None,
+        created_at=seconds(meta.creation_timestamp),
+        started_at=seconds(status.start_time),
+        packed_status=_pack(status),
+    )

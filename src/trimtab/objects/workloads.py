@@ -1,0 +1,107 @@
+"""The objects that own, group and protect pods."""
+
+from datetime import datetime
+
+import msgspec
+
+from trimtab.objects.meta import OwnerReference, Part, Resource
+from trimtab.objects.selectors import LabelSelector, Selector, compile_selector
+
+
+class Namespace(Resource, frozen=True):
+    pass
+
+
+class PriorityClass(Resource, frozen=True):
+    value: int = 0
+    global_default: bool = False
+    preemption_policy: str = "PreemptLowerPriority"
+
+
+class PlainSelectorSpec(Part, frozen=True):
+    selector: dict[str, str] | None = None
+    replicas: int = 1
+
+
+class Service(Resource, frozen=True):
+    spec: PlainSelectorSpec = PlainSelectorSpec()
+
+
+class TemplateSpec(Part, frozen=True):
+    node_name: str = ""
+
+
+class PodTemplate(Part, frozen=True):
+    spec: TemplateSpec = TemplateSpec()
+
+
+class WorkloadSpec(Part, frozen=True):
+    template: PodTemplate = PodTemplate()
+    selector: LabelSelector | None = None
+    replicas: int = 1
+    paused: bool = False
+
+
+class WorkloadStatus(Part, frozen=True):
+    observed_generation: int = 0
+    replicas: int = 0
+    ready_replicas: int = 0
+    updated_replicas: int = 0
+    current_revision: str = ""
+    update_revision: str = ""
+
+
+class Workload(Resource, frozen=True):
+    spec: WorkloadSpec = WorkloadSpec()
+    status: WorkloadStatus = WorkloadStatus()
+
+    @property
+    def selector(self) -> Selector:
+        return compile_selector(self.spec.selector)
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.metadata.owner_references or () if owner.controller), None)
+
+
+class ReplicaSet(Workload, frozen=True):
+    pass
+
+
+class StatefulSet(Workload, frozen=True):
+    pass
+
+
+class Deployment(Workload, frozen=True):
+    pass
+
+
+class ReplicationController(Resource, frozen=True):
+    spec: PlainSelectorSpec = PlainSelectorSpec()
+    status: WorkloadStatus = WorkloadStatus()
+
+    @property
+    def selector(self) -> Selector:
+        return Selector.of(self.spec.selector or {})
+
+
+class BudgetSpec(Part, frozen=True):
+    selector: LabelSelector | None = None
+    unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
+
+
+class BudgetStatus(Part, frozen=True):
+    observed_generation: int = 0
+    disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
+    disrupted_pods: dict[str, datetime | None] | None = None
+
+
+class PodDisruptionBudget(Resource, frozen=True):
+    spec: BudgetSpec = msgspec.field(default_factory=BudgetSpec)
+    status: BudgetStatus = BudgetStatus()
+
+    @property
+    def selector(self) -> Selector:
+        return compile_selector(self.spec.selector)
