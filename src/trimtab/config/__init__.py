@@ -1,0 +1,1 @@
+"""KubeSchedulerConfiguration and DeschedulerPolicy: load, default, validate."""
