@@ -1,0 +1,129 @@
+"""The CSI volumes that count against each node's attach limits."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from trimtab.objects.meta import KubeObject
+from trimtab.objects.migration import driver_of, migrated_handle, migration_of
+from trimtab.objects.node import Node
+from trimtab.objects.pod import Pod
+from trimtab.objects.pod_volumes import DiskSources
+from trimtab.objects.storage import PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeAttachment
+from trimtab.state.arrays import Ints, Tally
+from trimtab.state.cluster import ClusterState, Index
+from trimtab.state.links import Links
+
+
+class Attachable(NamedTuple):
+    driver: str
+    handle: str
+
+
+def attachables_of(state: ClusterState, pod: Pod) -> set[Attachable]:
+    """A pod's inline CSI volumes are not attached, so they are not among these."""
+    found = [_migrated(volume) for volume in pod.spec.volumes]
+    found += [_claimed(state, claim) for key in pod.claim_keys if (claim := state.get(PersistentVolumeClaim, key))]
+    return {each for each in found if each and each.driver}
+
+
+def _migrated(sources: DiskSources) -> Attachable | None:
+    migration = migration_of(sources)
+    return Attachable(migration.driver, migrated_handle(sources, migration)) if migration else None
+
+
+def _claimed(state: ClusterState, claim: PersistentVolumeClaim) -> Attachable | None:
+    if volume := state.get(PersistentVolume, claim.spec.volume_name):
+        csi = volume.spec.csi
+        return Attachable(csi.driver, csi.volume_handle) if csi else _migrated(volume.spec)
+    storage_class = state.get(StorageClass, claim.class_name)
+    return Attachable(driver_of(storage_class.provisioner), f"claim {claim.key}") if storage_class else None
+
+
+class Attachments(Index):
+    """A volume's driver is found through its claim, volume and class. An event marks the nodes whose count may
+    have changed, and the next question counts those again."""
+
+    def __init__(self, state: ClusterState) -> None:
+        super().__init__(state)
+        self._rows_by_claim: Links[str, int] = Links()
+        self._claims_by_volume: Links[str, str] = Links()
+        self._node_names_by_volume: Links[str, str] = Links()
+        self._attached_by_node_name: Links[str, tuple[str, str]] = Links()
+        self._stale: set[int] = set()
+        self._counted: dict[int, tuple[set[Attachable], set[Attachable]]] = {}
+        self._counts: defaultdict[str, Tally] = defaultdict(Tally)
+        self._rows_by_attachable: Links[Attachable, int] = Links()
+
+    def fill(self) -> None:
+        super().fill()
+        for obj in (*self.state.all(PersistentVolumeClaim), *self.state.all(VolumeAttachment)):
+            self.object_changed(None, obj)
+
+    def counts(self, driver: str) -> Ints:
+        self._refresh()
+        return self._counts[driver].array(self.state.nodes.size)
+
+    def rows_using(self, attachable: Attachable) -> list[int]:
+        """The nodes on which a pod already uses it."""
+        self._refresh()
+        return list(self._rows_by_attachable[attachable])
+
+    def pod_changed(self, pod: Pod, row: int, sign: int) -> None:
+        if pod.spec.volumes:
+            self._stale.add(row)
+            for key in pod.claim_keys:
+                self._rows_by_claim.add(key, row, sign)
+
+    def node_changed(self, row: int, old: Node | None, new: Node | None) -> None:
+        if not (old and new):
+            self._stale.add(row)
+
+    def object_changed(self, old: KubeObject | None, new: KubeObject | None) -> None:
+        for obj, sign in ((old, -1), (new, +1)):
+            match obj:
+                case PersistentVolumeClaim():
+                    self._claims_by_volume.add(obj.spec.volume_name, obj.key, sign)
+                    self._stale.update(self._rows_by_claim[obj.key])
+                case PersistentVolume():
+                    for key in self._claims_by_volume[obj.name]:
+                        self._stale.update(self._rows_by_claim[key])
+                    for name in self._node_names_by_volume[obj.name]:
+                        self._mark(name)
+                case VolumeAttachment(spec=spec):
+                    volume_name = spec.source.persistent_volume_name
+                    self._node_names_by_volume.add(volume_name, spec.node_name, sign)
+                    self._attached_by_node_name.add(spec.node_name, (spec.attacher, volume_name), sign)
+                    self._mark(spec.node_name)
+                case StorageClass():
+                    self._stale.update(self.state.occupants)
+
+    def _mark(self, node_name: str) -> None:
+        if (row := self.state.nodes.row_of.get(node_name)) is not None:
+            self._stale.add(row)
+
+    def _refresh(self) -> None:
+        while self._stale:
+            row = self._stale.pop()
+            if row in self._counted:
+                self._count(row, -1)
+                del self._counted[row]
+            if node := self.state.nodes.objects[row]:
+                pods = (pod for pod in self.state.pods_on(row) if pod.spec.volumes)
+                used = {each for pod in pods for each in attachables_of(self.state, pod)}
+                self._counted[row] = (used, self._attached_to(node))
+                self._count(row, +1)
+
+    def _attached_to(self, node: Node) -> set[Attachable]:
+        """A volume stays attached for a while after its pod has gone."""
+        return {
+            Attachable(attacher, volume.spec.csi.volume_handle)
+            for attacher, name in self._attached_by_node_name[node.name]
+            if (volume := self.state.get(PersistentVolume, name)) and volume.spec.csi
+        }
+
+    def _count(self, row: int, sign: int) -> None:
+        used, attached = self._counted[row]
+        for each in used:
+            self._rows_by_attachable.add(each, row, sign)
+        for each in used | attached:
+            self._counts[each.driver].add(row, sign)

@@ -1,0 +1,307 @@
+"""The cluster: every object that the engine reads, with the arrays derived from them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar, cast
+
+from trimtab.objects.groups import GroupId, group_of
+from trimtab.objects.meta import KubeObject
+from trimtab.objects.node import Node
+from trimtab.objects.pod import Pod
+from trimtab.objects.workloads import Namespace
+from trimtab.state.nodes import NodeTable
+from trimtab.state.resources import ResourceTable
+
+T = TypeVar("T", bound=KubeObject)
+IndexT = TypeVar("IndexT", bound="Index")
+
+
+class Index:
+    """Something derived from the state. `ClusterState.index` builds it on first use, then tells it of every change.
+
+    A trial is rolled back through the same calls, so an index needs no undo of its own.
+    """
+
+    def __init__(self, state: "ClusterState") -> None:
+        self.state = state
+
+    def fill(self) -> None:
+        """Take in what the state already holds."""
+        for row, pods in self.state.occupants.items():
+            for pod in pods.values():
+                self.pod_changed(pod, row, +1)
+
+    def pod_changed(self, pod: Pod, row: int, sign: int) -> None:
+        """A pod began (+1) or ceased (-1) to occupy a row. An update is one of each, unless only its status
+        or annotations changed: so keep keys, not pods."""
+
+    def node_changed(self, row: int, old: Node | None, new: Node | None) -> None:
+        pass
+
+    def object_changed(self, old: KubeObject | None, new: KubeObject | None) -> None:
+        """For every kind but Pod and Node."""
+
+    def inheritance(self) -> Callable[["ClusterState"], None] | None:
+        """What a fork must be told because it can't derive it from the objects."""
+        return None
+
+
+@dataclass(frozen=True)
+class Fork:
+    """A state's contents at one moment. It shares nothing that changes, so `build` may run in another thread."""
+
+    contents: "ClusterState"
+    inheritances: list[Callable[["ClusterState"], None]]
+
+    @property
+    def objects(self) -> list[KubeObject]:
+        return self.contents.everything()
+
+    def build(self) -> "ClusterState":
+        state = self.contents.copy()
+        for inherit in self.inheritances:
+            inherit(state)
+        return state
+
+
+class ClusterState:
+    def __init__(self, objects: Iterable[KubeObject] = (), unseen: Iterable[str] = ()) -> None:
+        self.unseen = set(unseen)
+        """Kinds that could not be read, so that having none of them proves nothing."""
+        self.nodes = NodeTable()
+        self.resources = ResourceTable()
+        self.pods: dict[str, Pod] = {}
+        """Every pod: pending and finished ones too."""
+        self.occupants: dict[int, dict[str, Pod]] = {}
+        """By row, the pods that hold room there: bound and not finished."""
+        self.holds: dict[str, Pod] = {}
+        """Replacements that don't exist yet, each with room kept on its `nominated_node_name`."""
+        self.promised: dict[str, dict[int, Pod]] = {}
+        """By node name, the holds and the nominated pods that wait for it."""
+        self.versions: Counter[type] = Counter()
+        """The number of changes to each kind but Pod and Node."""
+        self._objects: defaultdict[type, dict[str, Any]] = defaultdict(dict)
+        self._by_namespace: dict[tuple[type, str], dict[str, Any]] = {}
+        self._by_controller: dict[tuple[str, str], dict[str, Pod]] = {}
+        self._by_group: dict[GroupId, dict[str, Pod]] = {}
+        self._indexes: dict[type, Index] = {}
+        self._pod_followers: list[Index] = []
+        self._undo: list[Callable[[], None]] | None = None
+        # Nodes first, so that rows follow the order of the nodes and not that of the pods.
+        for obj in sorted(objects, key=lambda obj: type(obj) is not Node):
+            self.put(obj)
+
+    def get(self, kind: type[T], key: str) -> T | None:
+        if kind is Pod:
+            return cast("T | None", self.pods.get(key))
+        return cast("T | None", self.nodes.get(key) if kind is Node else self._objects[kind].get(key))
+
+    def all(self, kind: type[T]) -> Collection[T]:
+        """For every kind but Pod and Node, as is `within`."""
+        return self._objects[kind].values()
+
+    def within(self, kind: type[T], namespace: str) -> Collection[T]:
+        return self._by_namespace.get((kind, namespace), {}).values()
+
+    def pods_on(self, row: int) -> list[Pod]:
+        return list(self.occupants.get(row, {}).values())
+
+    def replicas_of(self, pod: Pod) -> Collection[Pod]:
+        """The pods that have this pod's controller, in any phase."""
+        controller = pod.controller
+        return self.controlled_by(pod.namespace, controller.identity) if controller else ()
+
+    def controlled_by(self, namespace: str, identity: str) -> Collection[Pod]:
+        return self._by_controller.get((namespace, identity), {}).values()
+
+    def replica_groups(self) -> Iterator[Collection[Pod]]:
+        """The pods of each controller."""
+        return (pods.values() for pods in self._by_controller.values())
+
+    def members_of(self, group: GroupId) -> Collection[Pod]:
+        """In any phase."""
+        return self._by_group.get(group, {}).values()
+
+    def namespace_labels(self, name: str) -> Mapping[str, str]:
+        namespace = self.get(Namespace, name)
+        return {"kubernetes.io/metadata.name": name, **(namespace.labels if namespace else {})}
+
+    def index(self, kind: type[IndexT]) -> IndexT:
+        index = self._indexes.get(kind)
+        if index is None:
+            index = kind(self)
+            index.fill()
+            self._indexes[kind] = index
+            if kind.pod_changed is not Index.pod_changed:
+                self._pod_followers.append(index)
+        return index  # type: ignore[return-value]  # `cast` is a call, and this is a hot path
+
+    def put(self, obj: KubeObject) -> None:
+        """Add an object, or replace the one that has its kind and key."""
+        self._replace(type(obj), obj.key, obj)
+
+    def remove(self, obj: KubeObject) -> None:
+        self._replace(type(obj), obj.key, None)
+
+    def hold(self, replacement: Pod) -> None:
+        self._replace_hold(replacement.key, replacement)
+
+    def release(self, key: str) -> None:
+        self._replace_hold(key, None)
+
+    @contextmanager
+    def trial(self) -> Iterator[Callable[[], None]]:
+        """Undoes the changes made inside it, unless the function that it gives is called to keep them. It nests."""
+        outer = self._undo
+        undo = self._undo = []
+
+        def keep() -> None:
+            if outer is not None:
+                outer.extend(undo)
+            undo.clear()
+
+        try:
+            yield keep
+        finally:
+            self._undo = None
+            for step in reversed(undo):
+                step()
+            self._undo = outer
+
+    def everything(self) -> list[KubeObject]:
+        others = (obj for of_kind in self._objects.values() for obj in of_kind.values())
+        return [*self.nodes, *others, *self.pods.values()]
+
+    def fork(self) -> Fork:
+        return Fork(self.copy(), [inherit for index in self._indexes.values() if (inherit := index.inheritance())])
+
+    def copy(self) -> "ClusterState":
+        """Without the indexes. Copying the tables is far quicker than putting each object again."""
+        twin = ClusterState((), self.unseen)
+        twin.nodes, twin.resources, twin.versions = self.nodes.copy(), self.resources.copy(), self.versions.copy()
+        twin.pods, twin.holds = self.pods.copy(), self.holds.copy()
+        twin.occupants, twin.promised = _copied(self.occupants), _copied(self.promised)
+        twin._by_namespace, twin._by_controller = _copied(self._by_namespace), _copied(self._by_controller)
+        twin._by_group = _copied(self._by_group)
+        twin._objects.update(_copied(self._objects))
+        return twin
+
+    def _replace(self, kind: type, key: str, new: Any) -> None:
+        old: Any = self.pods.get(key) if kind is Pod else self.get(kind, key)
+        if old is new:
+            return
+        if self._undo is not None:
+            self._undo.append(partial(self._replace, kind, key, old))
+        if kind is Pod:
+            self._replace_pod(key, old, new)
+        elif kind is Node:
+            self._replace_node(key, old, new)
+        else:
+            _file(self._by_namespace, (kind, (new or old).namespace), key, new)
+            _set(self._objects[kind], key, new)
+            self.versions[kind] += 1
+            for index in self._indexes.values():
+                index.object_changed(old, new)
+
+    def _replace_node(self, name: str, old: Node | None, new: Node | None) -> None:
+        row = self._row(name)
+        if self.nodes.set(row, new):
+            self.resources.offer(row, new.allocatable if new else {})
+            for index in self._indexes.values():
+                index.node_changed(row, old, new)
+        self._free_if_unused(row)
+
+    def _replace_pod(self, key: str, old: Pod | None, new: Pod | None) -> None:
+        _set(self.pods, key, new)
+        if old and self._by_group and (group := group_of(old)):
+            _file(self._by_group, group, key, None)
+        if new and (group := group_of(new)):
+            _file(self._by_group, group, key, new)
+        if old and new and _occupy_alike(old, new):  # most events only report progress
+            self.occupants[self.nodes.row_of[new.node_name]][key] = new
+            if controller := new.controller:
+                self._by_controller[new.namespace, controller.identity][key] = new
+            return
+        if old:
+            self._account(old, -1)
+        if new:
+            self._account(new, +1)
+
+    def _account(self, pod: Pod, sign: int) -> None:
+        entry = pod if sign > 0 else None
+        if pod.owners and (controller := pod.controller):
+            _file(self._by_controller, (pod.namespace, controller.identity), pod.key, entry)
+        if pod.finished:
+            return
+        if pod.node_name:
+            row = self._row(pod.node_name)
+            _file(self.occupants, row, pod.key, entry)
+            self.resources.take(row, pod.requests, sign)
+            for index in self._pod_followers:
+                index.pod_changed(pod, row, sign)
+            if sign < 0:
+                self._free_if_unused(row)
+        elif pod.nominated_node_name:
+            _file(self.promised, pod.nominated_node_name, id(pod), entry)
+
+    def _replace_hold(self, key: str, new: Pod | None) -> None:
+        old = self.holds.get(key)
+        if self._undo is not None:
+            self._undo.append(partial(self._replace_hold, key, old))
+        _set(self.holds, key, new)
+        if old:
+            _file(self.promised, old.nominated_node_name, id(old), None)
+        if new:
+            _file(self.promised, new.nominated_node_name, id(new), new)
+
+    def _row(self, name: str) -> int:
+        row = self.nodes.row_of.get(name)
+        if row is None:
+            row = self.nodes.claim_row(name)
+            if self.resources.size != self.nodes.size:
+                self.resources.grow(self.nodes.size)
+        return row
+
+    def _free_if_unused(self, row: int) -> None:
+        if self.nodes.objects[row] is None and row not in self.occupants:
+            self.nodes.free_row(row)
+
+
+def _occupy_alike(old: Pod, new: Pod) -> bool:
+    return (
+        old.node_name == new.node_name != ""
+        and old.uid == new.uid
+        and old.spec is new.spec
+        and old.labels is new.labels
+        and old.requests == new.requests
+        and old.owners == new.owners
+        and old.terminating == new.terminating
+        and not old.finished
+        and not new.finished
+    )
+
+
+def _set(entries: dict[Any, Any], key: object, value: object) -> None:
+    if value is None:
+        entries.pop(key, None)
+    else:
+        entries[key] = value
+
+
+def _file(groups: dict[Any, dict[Any, Any]], group: object, key: object, value: object) -> None:
+    """Sets or removes an entry in a group, and keeps no empty group."""
+    entries = groups.get(group)
+    if value is None:
+        if entries is not None and entries.pop(key, None) is not None and not entries:
+            del groups[group]
+    elif entries is None:
+        groups[group] = {key: value}
+    else:
+        entries[key] = value
+
+
+def _copied(groups: dict[Any, dict[Any, Any]]) -> dict[Any, dict[Any, Any]]:
+    return {group: entries.copy() for group, entries in groups.items()}
