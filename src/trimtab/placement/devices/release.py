@@ -1,0 +1,60 @@
+"""Frees devices in the state as the controller manager will in the cluster.
+
+Merely removing a pod frees none: until its claim says otherwise, they are not to be given out.
+"""
+
+from collections.abc import Callable
+
+from trimtab.objects.device_claims import Consumer, ResourceClaim
+from trimtab.objects.pod import Pod
+from trimtab.placement.devices.ledger import Ledger
+from trimtab.state.cluster import ClusterState
+
+
+def reserved_for(state: ClusterState, pod: Pod) -> list[ResourceClaim]:
+    if not state.versions[ResourceClaim]:
+        return []
+    claims = (state.get(ResourceClaim, key) for key in state.index(Ledger).reserved[pod.key])
+    return [claim for claim in claims if claim and Consumer.of(pod) in claim.status.reserved_for]
+
+
+def vacate(state: ClusterState, pod: Pod) -> Callable[[], None]:
+    """Removes a pod and frees the devices that no other pod shares. The result brings both back."""
+    claims, consumer = reserved_for(state, pod), Consumer.of(pod)
+    for claim in claims:
+        state.put(_kept_for(claim, tuple(each for each in claim.status.reserved_for if each != consumer)))
+    state.remove(pod)
+
+    def restore() -> None:
+        state.put(pod)
+        for claim in claims:
+            others = (state.get(ResourceClaim, claim.key) or claim).status.reserved_for
+            state.put(claim.with_status(claim.status.allocation, (*others, consumer)))
+
+    return restore
+
+
+def release_lapsed(state: ClusterState, row: int, *, terminating: bool = False) -> bool:
+    """Frees a node's devices whose pods are gone, or with `terminating` also going. Whether there were any."""
+    if not state.versions[ResourceClaim]:
+        return False
+
+    def stays(namespace: str, consumer: Consumer) -> bool:
+        pod = state.pods.get(f"{namespace}/{consumer.name}")
+        present = (
+            pod is not None and pod.uid == consumer.uid and not (pod.finished or (terminating and pod.terminating))
+        )
+        return present or not consumer.is_pod
+
+    ledger = state.index(Ledger)
+    entries = ledger.stock.inventory.entries
+    keys = {key for number in ledger.reach.devices_at(row) for key in ledger.holders[entries[number].id]}
+    claims = [claim for key in keys if (claim := state.get(ResourceClaim, key)) and claim.status.reserved_for]
+    lapsed = [claim for claim in claims if not any(stays(claim.namespace, c) for c in claim.status.reserved_for)]
+    for claim in lapsed:
+        state.put(claim.with_status(None))
+    return bool(lapsed)
+
+
+def _kept_for(claim: ResourceClaim, consumers: tuple[Consumer, ...]) -> ResourceClaim:
+    return claim.with_status(claim.status.allocation if consumers else None, consumers)

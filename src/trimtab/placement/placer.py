@@ -1,0 +1,226 @@
+"""One profile's plugins, run over all nodes."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+from zlib import crc32
+
+import numpy as np
+
+from trimtab.config.scheduler import Profile
+from trimtab.objects.pod import Pod
+from trimtab.objects.pod_spec import PodSpec
+from trimtab.objects.usage import Metric
+from trimtab.placement.devices.extended import Backing
+from trimtab.placement.gangs.kept_room import GangReservation
+from trimtab.placement.plugin import Claim, Objection, Plugin
+from trimtab.placement.plugins.dynamic_resources import DynamicResources
+from trimtab.placement.plugins.load_aware import LoadAware, LoadTarget
+from trimtab.placement.plugins.node_resources_fit import NodeResourcesFit
+from trimtab.placement.registry import plugin_named
+from trimtab.placement.verdicts import Verdicts
+from trimtab.state.arrays import Ints, Mask, Rows
+from trimtab.state.cluster import ClusterState
+
+_LOAD_WEIGHT = 5
+
+
+class _Panel(NamedTuple):
+    """The filters that have a say on some pods, by the questions that they answer."""
+
+    doubters: list[Plugin]
+    refusers: list[Plugin]
+    narrowers: list[Plugin]
+    objectors: list[Plugin]
+    claimers: list[Plugin]
+
+
+class Placer:
+    def __init__(
+        self, state: ClusterState, profile: Profile, load_targets: Mapping[Metric, LoadTarget] | None = None
+    ) -> None:
+        """`load_targets`, which may be filled later, turn LoadAware on unless the profile has metrics of its own."""
+        self.state, self.profile = state, profile
+        weights = dict(profile.scores)
+        if LoadAware.name in weights and (own := profile.args[LoadAware.name].targets()):
+            load_targets = {metric: LoadTarget(percent) for metric, percent in own.items()}
+        if load_targets is not None:
+            weights.setdefault(LoadAware.name, _LOAD_WEIGHT)
+        args: dict[str, Any] = {**profile.args, LoadAware.name: {} if load_targets is None else load_targets}
+        self.plugins = {name: plugin_named(name)(state, args.get(name)) for name in (*profile.filters, *weights)}
+        filters = [self.plugins[name] for name in profile.filters]
+        self._filters = [*filters, GangReservation(state, None)]
+        self._panels: dict[tuple[Plugin, ...], _Panel] = {}
+        self._panel_by_spec: WeakKeyDictionary[PodSpec, _Panel] = WeakKeyDictionary()
+        self._fit = next((plugin for plugin in filters if isinstance(plugin, NodeResourcesFit)), None)
+        self.devices = next((plugin for plugin in filters if isinstance(plugin, DynamicResources)), None)
+        if self._fit and self.devices:
+            self._fit.own_part = state.index(Backing).rest
+        self._scorers = [(p, weights[p.name]) for p in _overriding((self.plugins[name] for name in weights), "score")]
+
+    def _panel(self, pod: Pod) -> _Panel:
+        panel = self._panel_by_spec.get(pod.spec)
+        if panel is None:
+            concerned = tuple(plugin for plugin in self._filters if plugin.filters(pod.spec))
+            if concerned not in self._panels:
+                questions = ("blind_spot", "refusal", "candidates", "objections", "claims")
+                self._panels[concerned] = _Panel(*(_overriding(concerned, method) for method in questions))
+            panel = self._panel_by_spec[pod.spec] = self._panels[concerned]
+        return panel
+
+    def blind_spot(self, pod: Pod) -> str | None:
+        """Why the pod can't be judged. No node is feasible for such a pod."""
+        for plugin in self._panel(pod).doubters:
+            if reason := plugin.blind_spot(pod):
+                return reason
+        return None
+
+    def choose(self, pod: Pod, among: Mask | None = None, bonus: Ints | None = None) -> int | None:
+        """The best node's row, with `bonus` added to the scores. A feasible nominated node is taken unscored."""
+        feasible = self.passing(pod) if among is None else self.passing(pod) & among
+        nominated = self.state.nodes.row_of.get(pod.nominated_node_name)
+        if nominated is not None and feasible[nominated] and self.respects_promises(pod, nominated):
+            return nominated
+        while len(rows := feasible.nonzero()[0]):
+            row = int(rows[0]) if len(rows) == 1 else self._best(pod, rows, bonus)
+            if self.respects_promises(pod, row):  # costly, so checked for winners alone
+                return row
+            feasible[row] = False
+        return None
+
+    def _best(self, pod: Pod, rows: Rows, bonus: Ints | None) -> int:
+        totals = self._totals_apart(pod, rows)[1]
+        if totals is None:
+            totals = np.zeros(len(rows), np.int64)
+        return best_of(pod, rows, totals if bonus is None else totals + bonus[rows])
+
+    def needs(self, pod: Pod) -> list[tuple[str, int]]:
+        """The amounts that a node must have free."""
+        return self._fit.needs(pod.requests) if self._fit else []
+
+    def has_room_somewhere(self, pod: Pod) -> bool:
+        return self._fit is None or bool((self.state.nodes.present & ~self._fit.rejected(pod)).any())
+
+    def passing(self, pod: Pod, *, room: bool = True) -> Mask:
+        """The nodes that pass every filter, not counting room that is promised to other pods.
+
+        With `room` off, resources are not looked at.
+        """
+        present, panel = self.state.nodes.present, self._panel(pod)
+        for plugin in panel.doubters:
+            if plugin.blind_spot(pod):
+                return np.zeros_like(present)
+        for plugin in panel.refusers:
+            if plugin.refusal(pod):
+                return np.zeros_like(present)
+        passing = present.copy()
+        for plugin in panel.narrowers:
+            if (mask := plugin.candidates(pod)) is not None:
+                passing &= mask
+        for plugin in panel.objectors:
+            if (room or plugin is not self._fit) and (mask := plugin.rejected(pod)) is not None:
+                passing &= ~mask
+        return passing
+
+    def feasible(self, pod: Pod) -> Mask:
+        mask = self.passing(pod)
+        for row in self.promised_rows():
+            mask[row] = mask[row] and self.respects_promises(pod, row)
+        return mask
+
+    def respects_promises(self, pod: Pod, row: int, *, room: bool = True) -> bool:
+        """Whether the pod still fits once the pods that wait for this node, and rank no lower, have arrived."""
+        if not (waiting := self.waiting(pod, row)):
+            return True
+        with self._arrived(waiting):
+            return bool(self.passing(pod, room=room)[row])
+
+    def scores(self, pod: Pod, rows: Rows) -> dict[str, Ints | int]:
+        """Each plugin's weighted score for the feasible `rows`, of which there must be some."""
+        scores = ((plugin.name, plugin.score(pod, rows), weight) for plugin, weight in self._scorers)
+        return {name: score if weight == 1 else score * weight for name, score, weight in scores if score is not None}
+
+    def totals(self, pod: Pod, rows: Rows) -> Ints:
+        """The sum of `scores`."""
+        constant, totals = self._totals_apart(pod, rows)
+        return np.full(len(rows), constant, np.int64) if totals is None else totals + constant
+
+    def _totals_apart(self, pod: Pod, rows: Rows) -> tuple[int, Ints | None]:
+        """What all rows score alike, and the rest."""
+        constant, totals = 0, None
+        for plugin, weight in self._scorers:
+            score = plugin.score(pod, rows)
+            if isinstance(score, int):
+                constant += score * weight
+            elif score is not None:
+                score = score if weight == 1 else score * weight
+                totals = score if totals is None else totals + score
+        return constant, totals
+
+    def claims(self, pod: Pod, row: int) -> list[Claim]:
+        return [claim for plugin in self._panel(pod).claimers for claim in plugin.claims(pod, row)]
+
+    def judge(self, pod: Pod, among: Mask | None = None, *, room: Sequence[Objection] | None = None) -> Verdicts:
+        """Agrees with `feasible`, and gives the reasons. `room` takes the place of the objections over resources."""
+        present = self.state.nodes.present if among is None else among
+        verdicts = Verdicts(present)
+        if refused := self._refusal(pod):
+            name, verdicts.overall, curable = refused
+            verdicts.add(name, [Objection(verdicts.overall, present, curable)])
+            return verdicts
+        narrowed = {p.name: mask for p in self._panel(pod).narrowers if (mask := p.candidates(pod)) is not None}
+        if narrowed:
+            outside = ~np.logical_and.reduce(list(narrowed.values()))
+            reason = f"node(s) didn't satisfy plugin(s) [{' '.join(sorted(narrowed))}]"
+            verdicts.add(min(narrowed), [Objection(reason, outside)])
+            verdicts.plugins.update(narrowed)
+        for row in self.promised_rows():
+            if present[row] and (waiting := self.waiting(pod, row)):
+                with self._arrived(waiting):
+                    self._object(pod, verdicts, np.arange(len(present)) == row, room)
+        self._object(pod, verdicts, present, room)
+        return verdicts
+
+    def _refusal(self, pod: Pod) -> tuple[str, str, bool] | None:
+        for plugin in self._panel(pod).doubters:
+            if reason := plugin.blind_spot(pod):
+                return plugin.name, reason, False
+        refusals = [(plugin.name, *refusal) for plugin in self._panel(pod).refusers if (refusal := plugin.refusal(pod))]
+        return min(refusals, key=lambda refusal: refusal[2]) if refusals else None
+
+    def _object(self, pod: Pod, verdicts: Verdicts, nodes: Mask, room: Sequence[Objection] | None) -> None:
+        for plugin in self._panel(pod).objectors:
+            found = room if room is not None and plugin is self._fit else plugin.objections(pod)
+            objections = (each._replace(nodes=each.nodes & nodes) for each in found)
+            verdicts.add(plugin.name, objections, every_reason=plugin.gives_every_reason)
+
+    def promised_rows(self) -> list[int]:
+        row_of = self.state.nodes.row_of
+        return [row_of[name] for name in self.state.promised if name in row_of]
+
+    def waiting(self, pod: Pod, row: int) -> list[Pod]:
+        """The holds and nominated pods whose room on this node the pod must respect."""
+        promised = self.state.promised.get(self.state.nodes.names[row])
+        if not promised:
+            return []
+        return [other for other in promised.values() if other.priority >= pod.priority and other.key != pod.key]
+
+    @contextmanager
+    def _arrived(self, waiting: list[Pod]) -> Iterator[None]:
+        with self.state.trial():
+            for other in waiting:
+                if self.devices:
+                    self.devices.set_aside(other)
+                self.state.put(other.on(other.nominated_node_name))
+            yield
+
+
+def best_of(pod: Pod, rows: Rows, totals: Ints) -> int:
+    """Ties are broken by the pod's name: as even as chance, and the same in a dry run."""
+    ties = (totals == totals[totals.argmax()]).nonzero()[0]
+    return rows.item(ties.item(crc32(pod.key.encode()) % len(ties)))
+
+
+def _overriding(plugins: Iterable[Plugin], method: str) -> list[Plugin]:
+    return [plugin for plugin in plugins if getattr(type(plugin), method) is not getattr(Plugin, method)]

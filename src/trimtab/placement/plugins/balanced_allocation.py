@@ -1,0 +1,60 @@
+"""Prefers nodes whose resources would be equally full."""
+
+from typing import Any
+
+import numpy as np
+
+from trimtab.config.plugin_args import NodeResourcesBalancedAllocationArgs
+from trimtab.objects.pod import Pod
+from trimtab.objects.requests import Requests
+from trimtab.placement.plugin import MAX_SCORE, Plugin
+from trimtab.placement.plugins.node_resources_fit import is_scored
+from trimtab.state.arrays import Ints, Rows, at, larger, smaller
+from trimtab.state.cluster import ClusterState
+from trimtab.state.resources import Formula, RowCache, Which
+
+
+class NodeResourcesBalancedAllocation(Plugin):
+    name = "NodeResourcesBalancedAllocation"
+
+    def __init__(self, state: ClusterState, args: NodeResourcesBalancedAllocationArgs) -> None:
+        super().__init__(state, args)
+        self._resources = [resource.name for resource in args.resources if resource.name != "pods"]
+        self._scores = RowCache(state.resources, self._formula, np.int8)
+
+    def score(self, pod: Pod, rows: Rows) -> Ints | None:
+        # A pod that changes no node's balance would always be sent to the same node.
+        for resource, _ in pod.requests.amounts:
+            if resource in self._resources:
+                return at(self._scores(pod.requests), rows).astype(np.int64)
+        return None
+
+    def _formula(self, requests: Requests) -> Formula:
+        table = self.state.resources
+        parts = [
+            (table.allocatable[resource], table.requested[resource], requests.get(resource))
+            for resource in self._resources
+            if is_scored(resource, requests)
+        ]
+
+        def score(rows: Which) -> Any:
+            shares, capacities = [], []
+            for allocatable, requested, asked in parts:
+                capacity = allocatable[rows]
+                shares.append(smaller(requested[rows] + asked, capacity) / larger(capacity, 1))
+                capacities.append(capacity)
+            return (1 - _deviation(shares, capacities)) * MAX_SCORE  # the cache cuts it to a whole number
+
+        return score
+
+
+def _deviation(shares: list[Any], capacities: list[Any]) -> Any:
+    """The standard deviation of the resources that each node offers. Scores are cut to whole numbers, so the
+    order of operations matters: two resources take the short form, as in kube-scheduler."""
+    if len(shares) == 2:
+        return abs(shares[0] - shares[1]) * 0.5 * smaller(smaller(*capacities), 1)
+    values, counted = np.array(shares), np.array(capacities) > 0
+    count = np.maximum(counted.sum(axis=0), 1)
+    general = np.sqrt((((values - values.sum(axis=0) / count) * counted) ** 2).sum(axis=0) / count)
+    half_range = (values.max(axis=0) - np.where(counted, values, 1).min(axis=0)) / 2
+    return np.where(count == 2, half_range, general)

@@ -1,0 +1,161 @@
+"""Whether a node can serve a pod's device claims, and the devices that they get there."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from trimtab.config.plugin_args import DynamicResourcesArgs
+from trimtab.objects.device_claims import (
+    MOST_CONSUMERS,
+    MOST_DEVICES,
+    Allocation,
+    Consumer,
+    ResourceClaim,
+    ResourceClaimTemplate,
+)
+from trimtab.objects.devices import DeviceClass, DeviceTaintRule, ResourceSlice
+from trimtab.objects.pod import Pod
+from trimtab.placement.devices.allocations import allocation_of
+from trimtab.placement.devices.allocator import Allocator
+from trimtab.placement.devices.ledger import Ledger
+from trimtab.placement.devices.needs import Needs, NeedsFinder
+from trimtab.placement.devices.pod_claims import is_imagined
+from trimtab.placement.devices.release import release_lapsed
+from trimtab.placement.devices.wishes import Wish, unsupported_in
+from trimtab.placement.node_rules import NodeRules
+from trimtab.placement.plugin import Claim, Objection, Plugin, Refusal
+from trimtab.placement.verdicts import Verdicts
+from trimtab.state.arrays import Mask
+from trimtab.state.cluster import ClusterState
+
+_NO_DEVICES = "cannot allocate all claims"
+_ELSEWHERE = "resourceclaim not available on the node"
+_OUT_OF_STEPS = "timed out trying to allocate devices"
+_NEEDED = ("ResourceClaim", "ResourceSlice", "DeviceClass", "DeviceTaintRule")
+
+
+class DynamicResources(Plugin):
+    """Its claims have no patch: what to write depends on who else shares the claim by then."""
+
+    name = "DynamicResources"
+    reads = (ResourceClaim, ResourceClaimTemplate, ResourceSlice, DeviceClass, DeviceTaintRule)
+
+    def __init__(self, state: ClusterState, args: DynamicResourcesArgs) -> None:
+        super().__init__(state, args)
+        self._best_fit = args.device_choice == "BestFit"
+        self.needs = state.index(NeedsFinder).of
+
+    def blind_spot(self, pod: Pod) -> str | None:
+        if (needs := self.needs(pod)) is None:
+            return None
+        kinds = (*_NEEDED, "ResourceClaimTemplate") if needs.obstacle else _NEEDED
+        if unseen := [kind for kind in kinds if kind in self.state.unseen]:
+            return f"its devices depend on {' and '.join(unseen)} objects, which can't be read"
+        for claim in needs.allocated:
+            if any(grant.binding_conditions for grant in claim.grants):
+                return f"claim {claim.key}: Trimtab does not wait for binding conditions"
+        admitted = self._admitted(pod)
+        for nodes, claims, wishes in needs.variants:
+            for claim, wish in zip(claims, wishes, strict=True):
+                if doubt := unsupported_in(claim.spec) or self.state.index(Allocator).doubt(wish, nodes & admitted):
+                    return f"claim {claim.key}, {doubt}"
+        return None
+
+    def refusal(self, pod: Pod) -> Refusal | None:
+        if (needs := self.needs(pod)) is None:
+            return None
+        if needs.obstacle:
+            return Refusal(needs.obstacle)
+        if needs.backed and self._leftovers(pod):
+            return Refusal("cannot schedule extended resource claim")
+        for claim in needs.allocated:
+            if len(claim.status.reserved_for) >= MOST_CONSUMERS and Consumer.of(pod) not in claim.status.reserved_for:
+                return Refusal("resourceclaim in use")
+        for claim, wish in zip(*needs.variants[0][1:], strict=True) if needs.variants else ():
+            if not claim.is_for_extended_resources and (fault := self._fault_in(claim, wish)):
+                return Refusal(fault)
+        return None
+
+    def objections(self, pod: Pod) -> Iterable[Objection]:
+        needs = self.needs(pod)
+        return self._objections(pod, needs, go_on=False) if needs else ()
+
+    def rejected(self, pod: Pod) -> Mask | None:
+        if (needs := self.needs(pod)) is None:
+            return None
+        mask = np.zeros(self.state.nodes.size, bool)
+        for objection in self._objections(pod, needs, go_on=True):
+            mask |= objection.nodes
+        return mask
+
+    def claims(self, pod: Pod, row: int) -> Sequence[Claim]:
+        if (needs := self.needs(pod)) is None or needs.obstacle:
+            return ()
+        _, waiting, wishes = needs.variant_at(row)
+        chosen = self.state.index(Allocator).choose(wishes, row, best_fit=self._best_fit) if wishes else []
+        if chosen is None:
+            return ()
+        node = self.state.nodes.names[row]
+        return [_reserved(claim, claim.status.allocation, pod) for claim in needs.allocated] + [
+            _reserved(claim, allocation_of(self.state, claim, devices, node), pod)
+            for claim, devices in zip(waiting, chosen, strict=True)
+        ]
+
+    def set_aside(self, pod: Pod) -> None:
+        """In a trial, gives a pod that waits for a node the devices that it will get there."""
+        row = self.state.nodes.row_of[pod.nominated_node_name]
+        if self.needs(pod):
+            release_lapsed(self.state, row, terminating=True)
+            for claim in self.claims(pod, row):
+                self.state.put(claim.after)
+
+    def in_the_way(self, pod: Pod, verdicts: Verdicts) -> tuple[ResourceClaim, ...]:
+        """For a pod that fits nowhere: the claims that hold it back and that no other pod uses."""
+        if (needs := self.needs(pod)) is None or verdicts.feasible.any():
+            return ()
+        if needs.backed and (leftovers := self._leftovers(pod)):
+            return leftovers
+        unused = [claim for claim in needs.allocated if set(claim.status.reserved_for) <= {Consumer.of(pod)}]
+        pinning = (claim for claim in unused if claim.status.allocation and claim.status.allocation.node_selector)
+        return tuple(pinning) if verdicts.counts[_ELSEWHERE] else ()
+
+    def _objections(self, pod: Pod, needs: Needs, *, go_on: bool) -> Iterator[Objection]:
+        table = self.state.resources
+        for resource in needs.backed:
+            offered, amount = table.allocatable[resource], pod.requests.get(resource)
+            short = (offered > 0) & (offered - table.requested[resource] < amount)
+            yield Objection(f"Insufficient {resource}", short, curable=offered >= amount)
+        for claim in needs.allocated:
+            if claim.status.allocation and (selector := claim.status.allocation.node_selector):
+                yield Objection(_ELSEWHERE, self.state.index(NodeRules).outside(selector))
+        for nodes, _, wishes in needs.variants:
+            if wishes:
+                prospect = self.state.index(Allocator).prospect(wishes, go_on=go_on)
+                yield Objection(_NO_DEVICES, nodes & ~prospect.served & ~prospect.undecided, prospect.possible)
+                yield Objection(_OUT_OF_STEPS, nodes & prospect.undecided, undecided=True)
+
+    def _admitted(self, pod: Pod) -> Mask:
+        """Devices on nodes that the pod's selectors or tolerations rule out are none of its concern."""
+        rules, admitted = self.state.index(NodeRules), self.state.nodes.present
+        for excluded in (rules.unselected(pod), rules.untolerated(pod.spec.tolerations)):
+            admitted = admitted if excluded is None else admitted & ~excluded
+        return admitted
+
+    def _fault_in(self, claim: ResourceClaim, wish: Wish) -> str | None:
+        for option in wish.options:
+            if self.state.get(DeviceClass, option.criteria.class_name) is None:
+                return f"request {option.name}: device class {option.criteria.class_name} does not exist"
+        least = sum(min(option.number or 1 for option in options) for options in wish.requests)
+        if least > MOST_DEVICES:
+            return f"claim {claim.key}: number of requested devices {least} exceeds the claim limit of {MOST_DEVICES}"
+        return None
+
+    def _leftovers(self, pod: Pod) -> tuple[ResourceClaim, ...]:
+        """Claims for its extended resources from an attempt that was cut short."""
+        claims = (self.state.get(ResourceClaim, key) for key in self.state.index(Ledger).extended[pod.key])
+        return tuple(claim for claim in claims if claim and claim.is_owned_by(pod) and not is_imagined(claim))
+
+
+def _reserved(claim: ResourceClaim, allocation: Allocation | None, pod: Pod) -> Claim:
+    consumers = tuple(dict.fromkeys((*claim.status.reserved_for, Consumer.of(pod))))
+    return Claim(claim, claim.with_status(allocation, consumers), {}, "status")

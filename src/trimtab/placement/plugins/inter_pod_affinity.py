@@ -1,0 +1,79 @@
+"""Affinity and anti-affinity between pods, in both directions."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from trimtab.config.plugin_args import InterPodAffinityArgs
+from trimtab.objects.pod import Pod
+from trimtab.objects.selectors import EVERYTHING, NOTHING
+from trimtab.objects.workloads import Namespace
+from trimtab.placement.plugin import MAX_SCORE, Objection, Plugin
+from trimtab.state.affinity_terms import Term, TermHolders, terms_of
+from trimtab.state.arrays import Ints, Mask, Rows, Tally, at
+from trimtab.state.cluster import ClusterState
+from trimtab.state.pod_counts import PodCounts, PodQuery
+
+
+class InterPodAffinity(Plugin):
+    name = "InterPodAffinity"
+    reads = (Namespace,)
+
+    def __init__(self, state: ClusterState, args: InterPodAffinityArgs) -> None:
+        super().__init__(state, args)
+        self._args = args
+
+    def blind_spot(self, pod: Pod) -> str | None:
+        if "Namespace" in self.state.unseen and any(
+            term.matcher.namespace_selector not in (NOTHING, EVERYTHING) for term in terms_of(pod)
+        ):
+            return "its affinity selects namespaces by label, and Namespaces can't be read"
+        return None
+
+    def objections(self, pod: Pod) -> Iterable[Objection]:
+        terms, label = terms_of(pod), self.state.nodes.label
+        if terms and (wanted := [term for term in terms if term.weight is None and term.attracts]):
+            yield Objection("node(s) didn't match pod affinity rules", ~self._near_all(pod, wanted))
+        for term in terms:
+            if term.weight is None and not term.attracts and (avoided := self._matching(term.query)):
+                near = label(term.topology_key).near(avoided)
+                yield Objection("node(s) didn't match pod anti-affinity rules", near, curable=True)
+        for term, holders in self.state.index(TermHolders).about(pod):
+            if term.weight is None and not term.attracts:
+                near = label(term.topology_key).near(holders)
+                yield Objection("node(s) didn't satisfy existing pods anti-affinity rules", near, curable=True)
+
+    def score(self, pod: Pod, rows: Rows) -> Ints | int | None:
+        terms = terms_of(pod)
+        own = [(term, self._matching(term.query)) for term in terms if term.weight is not None] if terms else []
+        if not own and self._args.ignore_preferred_terms_of_existing_pods:
+            return None
+        points: Ints | None = None
+        for term, pods in own + self.state.index(TermHolders).about(pod):
+            if pods and (weight := self._pull(term)):
+                grouping = self.state.nodes.label(term.topology_key).grouping
+                pull = (weight * pods.sums(grouping)).take(at(grouping.codes, rows))
+                points = pull if points is None else points + pull
+        if points is None:
+            return None
+        points -= points.min()
+        best = int(points.max())
+        return np.asarray(MAX_SCORE * (points / best), np.int64) if best else 0
+
+    def _pull(self, term: Term) -> int:
+        if term.weight is None:
+            return self._args.hard_pod_affinity_weight if term.attracts else 0
+        return term.weight if term.attracts else -term.weight
+
+    def _near_all(self, pod: Pod, terms: list[Term]) -> Mask:
+        """Only a pod that matches every term counts toward any of them."""
+        matchers = tuple(term.matcher for term in terms)
+        companions = self._matching(PodQuery(matchers, with_terminating=True))
+        near = np.array([self.state.nodes.label(term.topology_key).near(companions) for term in terms])
+        if not near.any() and all(matcher.matches(self.state, pod.namespace, pod.labels) for matcher in matchers):
+            # The first of a group that wants to be together may go to any domain.
+            near = np.array([self.state.nodes.label(term.topology_key).codes != 0 for term in terms])
+        return np.asarray(near.all(axis=0))
+
+    def _matching(self, query: PodQuery) -> Tally:
+        return self.state.index(PodCounts).tally(query)

@@ -1,0 +1,44 @@
+"""Keeps two pods from wanting one host port."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from trimtab.objects.pod import Pod
+from trimtab.objects.pod_spec import ANY_ADDRESS, PodSpec
+from trimtab.placement.plugin import Objection, Plugin
+from trimtab.state.arrays import Tally
+from trimtab.state.cluster import ClusterState, Index
+
+
+class _PortsInUse(Index):
+    def __init__(self, state: ClusterState) -> None:
+        super().__init__(state)
+        self.by_port: dict[tuple[str, int], dict[str, Tally]] = {}
+
+    def pod_changed(self, pod: Pod, row: int, sign: int) -> None:
+        for address, protocol, port in pod.spec.host_ports:
+            by_address = self.by_port.setdefault((protocol, port), {})
+            by_address.setdefault(address, Tally()).add(row, sign)
+            if not by_address[address]:
+                del by_address[address]
+            if not by_address:
+                del self.by_port[protocol, port]
+
+
+class NodePorts(Plugin):
+    name = "NodePorts"
+
+    def filters(self, spec: PodSpec) -> bool:
+        return bool(spec.host_ports)
+
+    def objections(self, pod: Pod) -> Iterable[Objection]:
+        if not pod.spec.host_ports:
+            return ()
+        in_use, size = self.state.index(_PortsInUse).by_port, self.state.nodes.size
+        taken = np.zeros(size, bool)
+        for wanted, protocol, port in pod.spec.host_ports:
+            for address, users in in_use.get((protocol, port), {}).items():
+                if wanted == address or ANY_ADDRESS in (wanted, address):
+                    taken |= users.array(size) > 0
+        return [Objection("node(s) didn't have free ports for the requested pod ports", taken, curable=True)]

@@ -1,0 +1,123 @@
+"""Whether a node has room for a pod's requests, and how full it would be."""
+
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from trimtab.config.plugin_args import NodeResourcesFitArgs, ShapePoint
+from trimtab.objects.devices import DeviceClass
+from trimtab.objects.pod import Pod
+from trimtab.objects.requests import Requests
+from trimtab.placement.plugin import MAX_SCORE, Objection, Plugin
+from trimtab.state.arrays import Ints, Mask, Rows, at, larger, smaller
+from trimtab.state.cluster import ClusterState
+from trimtab.state.resources import Formula, RowCache, Which
+
+_ALWAYS_SCORED = ("cpu", "memory", "ephemeral-storage")
+
+
+def is_scored(resource: str, requests: Requests) -> bool:
+    """A GPU or the like counts only for the pods that want it."""
+    return resource in _ALWAYS_SCORED or (resource != "pods" and requests.get(resource) > 0)
+
+
+class NodeResourcesFit(Plugin):
+    name = "NodeResourcesFit"
+    reads = (DeviceClass,)
+    gives_every_reason = True
+
+    def __init__(self, state: ClusterState, args: NodeResourcesFitArgs) -> None:
+        super().__init__(state, args)
+        self.own_part: Callable[[Requests], Requests] = lambda requests: requests
+        """Leaves out the resources that another plugin of the profile checks."""
+        self._args, self._strategy = args, args.scoring_strategy
+        ratio = self._strategy.requested_to_capacity_ratio
+        self._curve = _curve(ratio.shape) if ratio and self._strategy.type == "RequestedToCapacityRatio" else None
+        self._full = RowCache(state.resources, self._full_formula, bool)
+        self._scores = RowCache(state.resources, self._score_formula, np.int8)
+
+    def needs(self, requests: Requests) -> list[tuple[str, int]]:
+        """The amounts that a node must have free."""
+        requests = self.own_part(requests)
+        if not self._args.ignored_resources and not self._args.ignored_resource_groups:
+            return list(requests.amounts)
+        return [(resource, amount) for resource, amount in requests.amounts if not self._ignores(resource)]
+
+    def _ignores(self, resource: str) -> bool:
+        extended = "/" in resource and "kubernetes.io/" not in resource
+        group = resource.partition("/")[0]
+        return extended and (resource in self._args.ignored_resources or group in self._args.ignored_resource_groups)
+
+    def objections(self, pod: Pod) -> Iterable[Objection]:
+        table = self.state.resources
+        for resource, amount in self.needs(pod.requests):
+            allocatable = table.allocatable[resource]
+            short = allocatable - table.requested[resource] < amount
+            if resource == "pods":
+                yield Objection("Too many pods", short, curable=True)
+            else:
+                yield Objection(f"Insufficient {resource}", short, curable=allocatable >= amount)
+
+    def rejected(self, pod: Pod) -> Mask:
+        return self._full(self.own_part(pod.requests))
+
+    def score(self, pod: Pod, rows: Rows) -> Ints:
+        return at(self._scores(pod.requests), rows).astype(np.int64)
+
+    def _full_formula(self, requests: Requests) -> Formula:
+        table = self.state.resources
+        needs = [(table.allocatable[name], table.requested[name], amount) for name, amount in self.needs(requests)]
+
+        def is_full(rows: Which) -> Any:
+            full: Any = np.False_
+            for allocatable, requested, amount in needs:
+                full = (allocatable[rows] - requested[rows] < amount) | full
+            return full
+
+        return is_full
+
+    def _score_formula(self, requests: Requests) -> Formula:
+        curve, counts_free = self._curve, self._strategy.type == "LeastAllocated"
+        parts = [
+            (self.state.resources.allocatable[resource.name], *self._taken(resource.name, requests), resource.weight)
+            for resource in self._strategy.resources
+            if is_scored(resource.name, requests)
+        ]
+
+        def score(rows: Which) -> Any:
+            total = weights = 0
+            for allocatable, held, asked, weight in parts:
+                capacity = allocatable[rows]
+                taken = smaller(held[rows] + asked, capacity)
+                points = (capacity - taken if counts_free else taken) * MAX_SCORE // larger(capacity, 1)
+                counts = smaller(capacity, 1)
+                if curve is not None:
+                    points = curve[points] * counts
+                    counts = smaller(points, 1)
+                if weight != 1:
+                    points, counts = points * weight, counts * weight
+                total, weights = total + points, weights + counts
+            weights = larger(weights, 1)
+            return total // weights if curve is None else (2 * total + weights) // (2 * weights)
+
+        return score
+
+    def _taken(self, resource: str, requests: Requests) -> tuple[Ints, int]:
+        """By the pods on each node, and by this one."""
+        table = self.state.resources
+        if resource in ("cpu", "memory"):
+            return table.nominal[resource], requests.nominal[resource == "memory"]
+        return table.requested[resource], requests.get(resource)
+
+
+def _curve(shape: tuple[ShapePoint, ...]) -> Ints:
+    """The score at each whole percent of use. Between points it is cut toward the left one, as Go's division does."""
+    curve = np.full(101, shape[-1].score * 10, np.int64)
+    curve[: shape[0].utilization + 1] = shape[0].score * 10
+    for left, right in pairwise(shape):
+        width = right.utilization - left.utilization
+        rise = np.trunc(np.arange(width + 1) * (right.score - left.score) * 10 / width)
+        curve[left.utilization : right.utilization + 1] = left.score * 10 + rise
+    return curve

@@ -1,0 +1,69 @@
+"""Keeps each node within the number of volumes that its CSI drivers can attach."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from trimtab.config.plugin_args import NodeVolumeLimitsArgs
+from trimtab.objects.pod import Pod
+from trimtab.objects.pod_spec import PodSpec
+from trimtab.objects.storage import (
+    CSIDriver,
+    CSINode,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    VolumeAttachment,
+)
+from trimtab.placement.plugin import Objection, Plugin
+from trimtab.placement.pod_claims import claims_of, unreadable
+from trimtab.state.arrays import Ints, Mask
+from trimtab.state.attachments import Attachable, Attachments, attachables_of
+from trimtab.state.cluster import ClusterState
+from trimtab.state.node_drivers import NodeDrivers
+
+
+class NodeVolumeLimits(Plugin):
+    name = "NodeVolumeLimits"
+    reads = (PersistentVolumeClaim, PersistentVolume, StorageClass, CSINode, CSIDriver, VolumeAttachment)
+
+    def __init__(self, state: ClusterState, args: NodeVolumeLimitsArgs) -> None:
+        super().__init__(state, args)
+        self._wait_for_driver = args.wait_for_driver
+
+    def filters(self, spec: PodSpec) -> bool:
+        return bool(spec.volumes)
+
+    def blind_spot(self, pod: Pod) -> str | None:
+        """Unread VolumeAttachments are no blind spot: they add only volumes that are about to be detached."""
+        if not self.state.unseen or not pod.spec.volumes:
+            return None
+        if attachables_of(self.state, pod):
+            return unreadable(self.state, CSINode)
+        return unreadable(self.state, PersistentVolumeClaim) if pod.claim_keys else None
+
+    def objections(self, pod: Pod) -> Iterable[Objection]:
+        if not pod.spec.volumes:
+            return
+        wanted = attachables_of(self.state, pod)
+        drivers = sorted({each.driver for each in wanted})
+        for driver in drivers if self._wait_for_driver else ():
+            installed = self.state.index(NodeDrivers).installed(driver)
+            # A provisioner that is not a CSI driver never appears in a CSINode.
+            if installed.any() or self.state.get(CSIDriver, driver) or self._has_volume_of(driver, pod):
+                yield Objection(f"{driver} CSI driver is not installed on the node", ~installed)
+        for driver in drivers:
+            if (limits := self.state.index(NodeDrivers).limits(driver)) is not None:
+                over = self._over(limits, [each for each in wanted if each.driver == driver])
+                yield Objection("node(s) exceed max volume count", over, curable=True)
+
+    def _has_volume_of(self, driver: str, pod: Pod) -> bool:
+        volumes = (self.state.get(PersistentVolume, claim.spec.volume_name) for claim in claims_of(self.state, pod))
+        return any(volume and volume.spec.csi and volume.spec.csi.driver == driver for volume in volumes)
+
+    def _over(self, limits: Ints, wanted: list[Attachable]) -> Mask:
+        attachments = self.state.index(Attachments)
+        added = np.full(len(limits), len(wanted))
+        for each in wanted:
+            added[attachments.rows_using(each)] -= 1
+        return np.asarray((added > 0) & (attachments.counts(wanted[0].driver) + added > limits))

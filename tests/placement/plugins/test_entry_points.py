@@ -1,0 +1,105 @@
+"""The example in docs/plugins.md, installed as another package would be."""
+
+import re
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.commands import Commands, config_document
+from tests.support.engine import feasible_nodes, message_for, scheduler_for, scores_by_node
+from tests.support.manifests import node, pod
+from trimtab.config.plugin_sets import BUILT_IN
+from trimtab.errors import InputError
+from trimtab.placement.plugin import Plugin
+
+PAGE = (Path(__file__).parents[3] / "docs" / "plugins.md").read_text()
+EXAMPLE = dict(re.findall(r"```(python|toml|yaml)\n(.*?)```", PAGE, re.DOTALL))
+(PROFILE,) = yaml.safe_load(EXAMPLE["yaml"])["profiles"]
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    project = tomllib.loads(EXAMPLE["toml"])["project"]
+    ((group, entries),) = project["entry-points"].items()
+    ((name, target),) = entries.items()
+    module = target.partition(":")[0]
+
+    def with_source(source):
+        (tmp_path / f"{module}.py").write_text(source)
+        metadata = tmp_path / f"{module}-{project['version']}.dist-info"
+        metadata.mkdir()
+        (metadata / "METADATA").write_text(f"Name: {project['name']}\nVersion: {project['version']}\n")
+        (metadata / "entry_points.txt").write_text(f"[{group}]\n{name} = {target}\n")
+        monkeypatch.syspath_prepend(tmp_path)
+
+    yield with_source
+    sys.modules.pop(module, None)
+
+
+def test_the_documented_plugin_filters_and_scores(install):
+    install(EXAMPLE["python"])
+    nodes = {name: node(name, labels={"example.com/power": name}) for name in ("solar", "grid", "diesel")}
+    scheduler = scheduler_for([*nodes.values(), node("unknown")], PROFILE)
+    assert feasible_nodes(scheduler, pod("p")) == {"solar", "grid", "unknown"}
+    assert scores_by_node(scheduler, pod("p"), "CleanPower") == {"solar": 200, "grid": 0, "unknown": 0}
+    message = message_for(scheduler_for([nodes["diesel"]], PROFILE), pod("p"))
+    assert message == "0/1 nodes are available: 1 node(s) ran on diesel."
+
+
+@pytest.mark.parametrize(
+    ("source", "error"),
+    [
+        ("import absent_library", "can't be loaded.*absent_library"),
+        ("CleanPower = 1", "must be a"),
+        (EXAMPLE["python"] + "CleanPower.reads = (dict,)", "reads .*dict"),
+        (EXAMPLE["python"] + "CleanPower.reads = dict", "must be a tuple"),
+        (EXAMPLE["python"].replace('args.get("preferred", [])', 'args["typo"]'), r"KeyError.*clean_power.py:11"),
+    ],
+    ids=["a failed import", "not a plugin", "an unknown kind", "no tuple", "a failed start"],
+)
+def test_a_broken_plugin_is_bad_input(install, source, error):
+    install(source)
+    with pytest.raises(InputError, match=error):
+        scheduler_for([], PROFILE)
+
+
+@pytest.mark.parametrize("command", ["plan", "explain"])
+@pytest.mark.parametrize(
+    ("method", "answer", "cause"),
+    [
+        ("filters", "1 / 0", "ZeroDivisionError"),
+        ("blind_spot", "1 / 0", "clean_power.py:"),
+        ("refusal", "'no'", "str in place of Refusal"),
+        ("candidates", "[True, False]", "a mask must be"),
+        ("objections", "(1 / 0 for _ in 'a')", "ZeroDivisionError"),
+        ("objections", "[Objection('no', self.state.nodes.present[:1])]", "a mask must be"),
+        ("score", "101", "0 to 100"),
+        ("score", "[1, 2, 3]", "0 to 100"),
+    ],
+)
+def test_a_plugin_that_fails_is_named_with_no_traceback(install, tmp_path, command, method, answer, cause):
+    install(EXAMPLE["python"] + f"CleanPower.{method} = lambda self, *_: {answer}")
+    cluster = [node("a"), node("b"), pod("p")]
+    error = Commands(tmp_path).run(command, "-f", cluster, "--config", config_document(PROFILE), status=1).stderr
+    assert f"the plugin CleanPower failed in {method}: " in error
+    assert cause in error
+
+
+@pytest.mark.parametrize("answer", ["7", "7.0", "self.state.nodes.present.sum() + 5", "[7, 7]"])
+def test_a_score_may_be_any_kind_of_number(install, answer):
+    install(EXAMPLE["python"] + f"CleanPower.score = lambda self, *_: {answer}")
+    scheduler = scheduler_for([node("a"), node("b"), pod("p")], PROFILE)
+    assert scores_by_node(scheduler, pod("p"), "CleanPower") == {"a": 14, "b": 14}
+    assert scheduler.plan_pending(0)[0].node in ("a", "b")
+
+
+def test_the_page_names_every_method_of_a_plugin():
+    methods = {name for name, member in vars(Plugin).items() if callable(member) and not name.startswith("_")}
+    assert set(re.findall(r"^\| `(\w+)\(", PAGE, re.MULTILINE)) == methods
+
+
+def test_the_page_lists_every_built_in_plugin():
+    assert set(re.findall(r"^\| (\w+) \|", PAGE, re.MULTILINE)) >= set(BUILT_IN)
