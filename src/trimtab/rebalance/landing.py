@@ -1,0 +1,190 @@
+"""Where a pod's replacement would land, and how sure that is."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from trimtab.config.settings import Settings
+from trimtab.objects.device_claims import ResourceClaim
+from trimtab.objects.pod import Pod
+from trimtab.placement.devices.pod_claims import is_imagined
+from trimtab.placement.devices.release import vacate
+from trimtab.placement.fresh_claims import claims_for_replacement, gets_volume_before_node
+from trimtab.placement.placer import Placer, best_of
+from trimtab.placement.scheduler import Scheduler, assume
+from trimtab.rebalance.autoscalers import is_karpenters
+from trimtab.rebalance.gangs import gang_domain
+from trimtab.rebalance.late import at_their_worst, may_be_replaced_late
+from trimtab.rebalance.plan import Landing, Mode, Obstacle
+from trimtab.rebalance.prediction import Contest, NodeOrder, window_size
+from trimtab.rebalance.quotas import charge_quotas
+from trimtab.rebalance.resizing import is_resized_unseen, resized
+from trimtab.rebalance.steering import steered
+from trimtab.rebalance.workloads import is_replaced_after_it_stops, owner_of
+from trimtab.state.arrays import Ints, Mask
+from trimtab.state.load import Loads
+from trimtab.state.node_sets import NodeSet
+
+NO_ROOM = "no landing"
+UNSURE = "landing not sure"
+UNSTEERABLE = "steering not enough"
+UNKNOWN = "landing unknown"
+
+
+def is_planned(pod: Pod) -> bool:
+    """True for a replacement that exists only in a plan."""
+    return pod.uid.startswith("planned ")
+
+
+def replacement_for(pod: Pod, now: float) -> Pod:
+    """A copy of the running pod, which has its injected sidecars, and not of its owner's template."""
+    same_name = pod.controller is not None and pod.controller.kind == "StatefulSet"
+    return pod.successor(pod.name if same_name else f"{pod.name}+", now, uid=f"planned {pod.uid}")
+
+
+class Lander:
+    """Its methods change the state as the move would, so call them inside a trial."""
+
+    def __init__(self, scheduler: Scheduler, mode: Mode, settings: Settings, now: float) -> None:
+        self._scheduler, self._state, self._mode = scheduler, scheduler.state, mode
+        self._settings, self._now = settings, now
+
+    def check(self, pod: Pod, good: Mask, lack: Callable[[Mask], str]) -> Landing | Obstacle:
+        """Moves the pod if its replacement is sure to land on a `good` node. `lack` says why none of the given
+        feasible nodes is good."""
+        if doubt := self._doubt(pod):
+            return Obstacle(UNKNOWN, doubt)
+        if refusal := self.charge_quotas(pod, pod_is_gone=is_replaced_after_it_stops(pod)):
+            return refusal
+        placer, replacement = self._placer(pod), self._depart(pod)
+        if doubt := placer.blind_spot(replacement):
+            return Obstacle(UNKNOWN, f"its landing can't be worked out: {doubt}")
+        feasible = placer.feasible(replacement)
+        if not feasible.any():
+            return Obstacle(NO_ROOM, f"its replacement would stay Pending: {placer.judge(replacement).message}")
+        good = good & feasible
+        if not good.any():
+            return Obstacle(NO_ROOM, lack(feasible))
+        if (domain := gang_domain(self._state, replacement)) is not None and not (good := good & domain).any():
+            return Obstacle(NO_ROOM, "every node that would help is outside the topology domain of its gang")
+        if pod.spec.scheduler_name in self._mode.own_schedulers:
+            rows = np.flatnonzero(good)
+            row = best_of(replacement, rows, placer.totals(replacement, rows))
+            return self._arrive(placer, replacement, row, Landing("held", confidence=1.0), good)
+        return self._predict(placer, replacement, feasible, good)
+
+    def forecast(self, pod: Pod, *, once_gone: bool = False) -> Landing:
+        """Moves the pod to wherever its scheduler would put it."""
+        if self._doubt(pod):
+            self.stop(pod)
+            return Landing("unchecked")
+        placer, replacement = self._placer(pod), self._depart(pod)
+        domain = gang_domain(self._state, replacement)
+        row = placer.choose(replacement, domain)
+        if row is None and once_gone:
+            vacate(self._state, pod)
+            row = placer.choose(replacement, domain)
+        if row is None:
+            return Landing("unchecked")
+        return Landing("unchecked", assume(placer, replacement, row).node)
+
+    def as_replaced(self, pod: Pod) -> Pod:
+        """The pod where it is, with the requests that its replacement will have."""
+        return resized(self._state, pod) if self._settings.moves.use_vertical_autoscalers else pod
+
+    def charge_quotas(self, pod: Pod, *, pod_is_gone: bool) -> Obstacle | None:
+        if not self._settings.moves.respect_quotas:
+            return None
+        refusal = charge_quotas(self._state, pod, self.as_replaced(pod), pod_is_gone=pod_is_gone)
+        return Obstacle("quota", refusal) if refusal else None
+
+    def can_foresee(self, pod: Pod) -> bool:
+        return not self._doubt(pod) and not self._placer(pod).blind_spot(pod)
+
+    def stop(self, pod: Pod) -> None:
+        self._state.put(pod.stopping())
+
+    def _placer(self, pod: Pod) -> Placer:
+        placer = self._scheduler.placer_for(pod)
+        assert placer is not None
+        return placer
+
+    def _doubt(self, pod: Pod) -> str | None:
+        if pod.controller is None or pod.finished:
+            return "no controller would replace it"
+        if self._scheduler.placer_for(pod) is None:
+            return f"its scheduler, {pod.spec.scheduler_name}, is unknown (--config can describe it)"
+        if (owner := owner_of(self._state, pod)) and owner.spec.template.spec.node_name:
+            return "its template names its node"
+        if gets_volume_before_node(self._state, pod):
+            return "it gets a new ephemeral volume before it gets a node, and nobody can tell where that will be"
+        if self._settings.moves.use_vertical_autoscalers and is_resized_unseen(self._state, pod):
+            return "a VerticalPodAutoscaler sets its requests, and those can't be read"
+        if self._scheduler.manages(pod) and any(each.concerns(pod) for each in self._scheduler.config.extenders):
+            return "a scheduler extender has a say in where it lands"
+        return None
+
+    def _depart(self, pod: Pod) -> Pod:
+        replacement = replacement_for(self.as_replaced(pod), self._now)
+        for load in self._state.index(Loads).by_metric.values():
+            load.inherit(replacement, pod)
+        if is_replaced_after_it_stops(pod):
+            vacate(self._state, pod)
+        else:
+            self.stop(pod)
+        for claim in claims_for_replacement(self._state, pod, replacement):
+            self._state.put(claim)
+        return replacement
+
+    def _predict(self, placer: Placer, replacement: Pod, feasible: Mask, good: Mask) -> Landing | Obstacle:
+        totals, contest = self._contest(placer, replacement, feasible, good)
+        landing: Landing | Obstacle = Landing("predicted", confidence=contest.confidence)
+        if contest.confidence < self._settings.moves.min_confidence:
+            landing = self._steer(placer, replacement, feasible, good, contest)
+        if isinstance(landing, Obstacle):
+            return landing
+        rows = np.flatnonzero(good)
+        return self._arrive(placer, replacement, best_of(replacement, rows, totals[rows]), landing, good)
+
+    def _steer(self, placer: Placer, pod: Pod, feasible: Mask, good: Mask, contest: Contest) -> Landing | Obstacle:
+        nodes, needed = self._state.nodes, self._settings.moves.min_confidence
+        rival = nodes.names[contest.strongest_rival]
+        risk = f"its scheduler could put it on {rival}, where it is no better (confidence {contest.confidence:.2f})"
+        if not self._mode.steer:
+            return Obstacle(UNSURE, f"{risk}; --steer=taint or `trimtab run` would choose a good node")
+        most = self._settings.steering.max_taints
+        rivals = contest.rivals(1.0)
+        if len(rivals) > most:
+            rivals = contest.rivals(needed)
+        if len(rivals) > most:
+            return Obstacle(
+                UNSTEERABLE,
+                f"{risk}, and steering it takes {len(rivals)} taints (trimtab.steering.maxTaints is {most})",
+            )
+        if not self._settings.steering.taint_karpenter_nodes:
+            # Karpenter takes the taint as a hard one, and may buy nodes because of it.
+            others = rivals[~nodes.flag("karpenter", is_karpenters)[rivals]]
+            if len(others) < len(rivals):
+                risk += ", Karpenter's nodes are not tainted unless trimtab.steering.taintKarpenterNodes is set"
+            rivals = others
+        with self._state.trial():
+            for row in rivals.tolist():
+                self._state.put(steered(nodes[row]))
+            confidence = self._contest(placer, pod, feasible, good)[1].confidence
+        if confidence < needed:
+            return Obstacle(UNSTEERABLE, f"{risk}, and taints would not change that enough")
+        return Landing("steered", confidence=confidence, taints=tuple(nodes.names[row] for row in rivals))
+
+    def _contest(self, placer: Placer, pod: Pod, feasible: Mask, good: Mask) -> tuple[Ints, Contest]:
+        rows, totals = np.flatnonzero(feasible), np.zeros(len(feasible), np.int64)
+        totals[rows] = placer.totals(pod, rows)
+        if may_be_replaced_late(pod):
+            feasible, totals = at_their_worst(placer, pod, feasible, totals, good)
+        window = window_size(self._state.nodes.count, placer.profile.percentage_of_nodes_to_score)
+        return totals, Contest(self._state.index(NodeOrder).rows, feasible, totals, good, window)
+
+    def _arrive(self, placer: Placer, replacement: Pod, row: int, landing: Landing, good: Mask) -> Landing:
+        binding = assume(placer, replacement, row)
+        claims = (each.after for each in binding.claims)
+        devices = tuple(each for each in claims if isinstance(each, ResourceClaim) and is_imagined(each))
+        return landing._replace(node=binding.node, good=NodeSet(self._state.nodes.roster, good), devices=devices)

@@ -1,0 +1,92 @@
+"""What a descheduling cycle decides."""
+
+from collections.abc import Set
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal, NamedTuple
+
+from trimtab.objects.device_claims import ResourceClaim
+from trimtab.objects.pod import Pod
+
+Certainty = Literal["held", "steered", "predicted", "unchecked"]
+
+
+@dataclass(frozen=True)
+class Mode:
+    classic: bool = False
+    """Decide as the upstream descheduler does."""
+    steer: bool = False
+    own_schedulers: frozenset[str] = frozenset()
+    """The scheduler names that this process serves, and so can hold room for."""
+
+
+class Purpose(Enum):
+    CLEAN_UP = "clean-up"
+    """The pod itself is the fault, so it needs no better node."""
+    REPAIR = "repair"
+    """The pod breaks a hard rule where it is."""
+    BALANCE = "balance"
+    """The pod may stay where it is, but the cluster would be better if it didn't."""
+
+
+class Obstacle(NamedTuple):
+    """Why a pod stays."""
+
+    cause: str
+    """A few fixed words, by which skips are totalled."""
+    reason: str
+
+
+class Landing(NamedTuple):
+    certainty: Certainty
+    node: str = ""
+    """The likeliest node; empty if there is no replacement, or it would stay Pending, or nobody can tell."""
+    confidence: float = 0.0
+    """The chance of a node in `good`."""
+    good: Set[str] = frozenset()
+    """Every node on which the move has done its job; empty if any will do."""
+    taints: tuple[str, ...] = ()
+    """The nodes to steer away from."""
+    devices: tuple[ResourceClaim, ...] = ()
+    """The new claims that the replacement would have, allocated on `node`."""
+
+
+class LoadEffect(NamedTuple):
+    """The shares of a metric at which a move leaves its two nodes."""
+
+    metric: str
+    source: float
+    destination: float
+    amount: int
+
+
+class Eviction(NamedTuple):
+    pod: Pod
+    strategy: str
+    profile: str
+    purpose: Purpose
+    why: str
+    landing: Landing
+    effects: tuple[LoadEffect, ...] = ()
+    batch: int = 0
+    """Evictions that share a number above 0 are worth making only together."""
+    for_pending: bool = False
+    """Whether it makes room for a Pending pod."""
+
+
+class Skip(NamedTuple):
+    pod: Pod
+    strategy: str
+    cause: str
+    reason: str
+
+
+@dataclass
+class EvictionPlan:
+    evictions: list[Eviction] = field(default_factory=list)
+    """In order: each was checked with those before it applied."""
+    skipped: list[Skip] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What kept a strategy or a node out, and warnings."""
+    hot_streaks: dict[str, int] = field(default_factory=dict)
+    """For `History.hot_streaks`."""

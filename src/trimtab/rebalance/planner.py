@@ -1,0 +1,274 @@
+"""Runs a policy's strategies, checks each move that they propose, and returns the plan."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import partial
+
+from trimtab.config.policy import Policy
+from trimtab.objects import workloads
+from trimtab.objects.neighbours import ResourceQuota, Rollout, VerticalPodAutoscaler
+from trimtab.objects.pod import Pod
+from trimtab.objects.storage import PersistentVolumeClaim
+from trimtab.objects.usage import Usage
+from trimtab.placement.scheduler import Scheduler
+from trimtab.rebalance.brakes import paused
+from trimtab.rebalance.gangs import needed_by_gang
+from trimtab.rebalance.history import History
+from trimtab.rebalance.lag import effects_of, expect_recent_moves
+from trimtab.rebalance.landing import NO_ROOM, Lander, is_planned
+from trimtab.rebalance.limits import Limits
+from trimtab.rebalance.manners import Manners
+from trimtab.rebalance.node_fit import fits_elsewhere
+from trimtab.rebalance.pacing import ONE_AT_A_TIME
+from trimtab.rebalance.plan import Eviction, EvictionPlan, Landing, Mode, Obstacle, Purpose, Skip
+from trimtab.rebalance.protections import Protections
+from trimtab.rebalance.strategies import STRATEGIES
+from trimtab.rebalance.strategies.make_room import MakeRoom
+from trimtab.rebalance.strategy import Proposal, Strategy, Survey
+from trimtab.rebalance.workloads import workload_of
+from trimtab.state.arrays import Mask
+from trimtab.state.load import Loads
+
+KINDS_READ: tuple[type, ...] = (
+    workloads.Namespace,
+    workloads.PriorityClass,
+    workloads.PodDisruptionBudget,
+    workloads.ReplicaSet,
+    workloads.StatefulSet,
+    workloads.Deployment,
+    PersistentVolumeClaim,
+    ResourceQuota,
+    Rollout,
+    VerticalPodAutoscaler,
+)
+"""Besides pods, nodes and what the scheduler's plugins read. The planner can do without any of them."""
+
+Stopwatch = Callable[[str, str], AbstractContextManager[object]]
+"""Takes the names of a strategy and its profile, and encloses that strategy's turn."""
+
+_WITHOUT_LANDING = " (trimtab.moves.evictWithoutLanding evicts it anyway)"
+_RESIZED = " (judged at the size that its VerticalPodAutoscaler will give it)"
+
+
+def plan_evictions(
+    scheduler: Scheduler,
+    policy: Policy,
+    usage: Usage,
+    history: History,
+    now: float,
+    mode: Mode,
+    stopwatch: Stopwatch = lambda _strategy, _profile: nullcontext(),
+) -> EvictionPlan:
+    """One descheduling cycle. The scheduler's state takes the readings, and is otherwise left as it was."""
+    state = scheduler.state
+    state.index(Loads).measure(usage, policy.settings.load.lag)
+    expect_recent_moves(state, history, now - policy.settings.load.lag)
+    with state.trial():
+        plan = _Planner(scheduler, policy, history, now, mode).run(stopwatch)
+    if mode.classic:  # upstream decides blind, so the landings are worked out afterwards
+        with state.trial():
+            lander = Lander(scheduler, mode, policy.settings, now)
+            plan.evictions = [each._replace(landing=lander.forecast(each.pod)) for each in plan.evictions]
+    return plan
+
+
+class _Planner:
+    def __init__(self, scheduler: Scheduler, policy: Policy, history: History, now: float, mode: Mode) -> None:
+        self._scheduler, self._state, self._policy = scheduler, scheduler.state, policy
+        self._history, self._now, self._mode = history, now, mode
+        self._plan = EvictionPlan()
+        self._limits = Limits(self._state, policy)
+        self._manners = Manners(self._state, policy.settings, history, now)
+        self._lander = Lander(scheduler, mode, policy.settings, now)
+        self._nodes = self._state.nodes.labelled(policy.node_selector) & self._state.nodes.ready
+        self._evicted: set[str] = set()
+        self._strategies: list[Strategy] = []
+
+    def run(self, stopwatch: Stopwatch) -> EvictionPlan:
+        plan = self._plan
+        if self._nodes.sum() <= 1:
+            plan.notes.append("fewer than two Ready nodes are in scope, so nothing is evicted")
+            return plan
+        if pause := paused(self._history):
+            plan.notes.append(pause.reason)
+        if not self._mode.classic:
+            plan.notes += self._manners.notes
+        self._strategies = list(self._enabled())
+        for strategy in self._strategies:
+            with stopwatch(strategy.name, strategy.survey.profile):
+                self._hear(strategy)
+        if self._limits.exhausted:
+            plan.notes.append(f"maxNoOfPodsToEvictTotal ({self._policy.max_evictions_total}) ended the cycle")
+        last = {(skip.pod.key, skip.strategy): skip for skip in plan.skipped if not is_planned(skip.pod)}
+        skipped = [skip for skip in last.values() if skip.pod.key not in self._evicted]
+        return replace(plan, skipped=skipped, notes=list(dict.fromkeys(plan.notes)))
+
+    def _enabled(self) -> Iterator[Strategy]:
+        """As upstream orders them: every profile's `deschedule` strategies, then every profile's `balance` ones."""
+        surveys = []
+        for profile in self._policy.profiles:
+            protections = Protections(
+                self._state, profile.evictor, self._now, self._policy.settings, classic=self._mode.classic
+            )
+            if protections.fault:
+                self._plan.notes.append(f"the profile {profile.name} did not run: {protections.fault}")
+                continue
+            survey = Survey(
+                scheduler=self._scheduler,
+                nodes=self._nodes,
+                protections=protections,
+                settings=self._policy.settings,
+                history=self._history,
+                now=self._now,
+                classic=self._mode.classic,
+                profile=profile.name,
+                plan=self._plan,
+            )
+            surveys.append((profile, survey))
+        yield from (STRATEGIES[args.name](survey, args) for profile, survey in surveys for args in profile.deschedule)
+        if self._policy.settings.moves.make_room and surveys and not self._mode.classic:
+            yield MakeRoom(surveys[0][1])
+        yield from (STRATEGIES[args.name](survey, args) for profile, survey in surveys for args in profile.balance)
+
+    def _hear(self, strategy: Strategy) -> None:
+        proposals = strategy.proposals()
+        taken: bool | None = None
+        while not self._limits.exhausted:
+            try:
+                proposal = next(proposals) if taken is None else proposals.send(taken)
+            except StopIteration:
+                return
+            taken = self._consider(strategy, proposal if isinstance(proposal, list) else [proposal])
+
+    def _consider(self, strategy: Strategy, batch: list[Proposal]) -> bool:
+        """Takes all of the proposals or none. Of two replicas in one batch, the second keeps its landing and waits."""
+        taken: list[Eviction] = []
+        waiting: list[Skip] = []
+        moving = dict[str, str]()
+        paced = self._policy.settings.moves.one_replica_at_a_time and not self._mode.classic
+        obstacles = [self._objection(strategy, proposal) or self._limits.against(proposal.pod) for proposal in batch]
+        with self._state.trial() as keep:
+            for proposal, objection in zip(batch, obstacles, strict=True):
+                pod = proposal.pod
+                workload = workload_of(self._state, pod)
+                # One that waits for a later cycle draws on that cycle's budgets.
+                waits = paced and workload in moving
+                outcome = objection or (None if waits else self._over_limit(pod)) or self._land(strategy, proposal)
+                if isinstance(outcome, Obstacle):
+                    strategy.skip(pod, *outcome)
+                    for eviction in taken:
+                        self._limits.spend(eviction.pod, -1)
+                    return False
+                if waits:
+                    reason = f"the replacement of {moving[workload]} must be Ready first"
+                    waiting.append(Skip(pod, strategy.name, ONE_AT_A_TIME, reason))
+                    continue
+                if pod.ready:
+                    moving[workload] = pod.key
+                self._limits.spend(pod)
+                number = len(self._plan.evictions) + 1 if len(batch) > 1 else 0
+                taken.append(self._eviction(strategy, proposal, outcome)._replace(batch=number))
+            keep()
+        self._manners.pacing.moving.update(moving)
+        self._evicted.update(eviction.pod.key for eviction in taken)
+        self._plan.evictions += taken
+        self._plan.skipped += waiting
+        return True
+
+    def _eviction(self, strategy: Strategy, proposal: Proposal, landing: Landing) -> Eviction:
+        pod, purpose, why, *_ = proposal
+        effects = () if self._mode.classic else effects_of(self._state, pod, landing.node)
+        profile, for_pending = strategy.survey.profile, strategy.serves_pending
+        return Eviction(pod, strategy.name, profile, purpose, why, landing, effects, for_pending=for_pending)
+
+    def _objection(self, strategy: Strategy, proposal: Proposal) -> Obstacle | None:
+        pod, protections = proposal.pod, strategy.survey.protections
+        if pod.key in self._evicted or is_planned(pod):
+            return Obstacle("already moved", "this plan has moved it already")
+        if obstacle := protections.against(pod) or protections.against_namespace(pod) or paused(self._history):
+            return obstacle
+        # For any other purpose the landing check answers the same question, and better.
+        if protections.evictor.node_fit and (self._mode.classic or self._lands_unchecked(proposal)):
+            nodes = self._state.nodes.labelled(protections.evictor.node_selector) & self._state.nodes.ready
+            if not fits_elsewhere(self._state, pod, nodes):
+                return Obstacle(NO_ROOM, "nodeFit is on, and it fits no other node")
+        if self._mode.classic:
+            return None
+        return self._manners.against(pod, proposal.purpose, for_pending=strategy.serves_pending)
+
+    def _over_limit(self, pod: Pod) -> Obstacle | None:
+        if obstacle := self._limits.against(pod):
+            return obstacle
+        if self._mode.classic or pod.finished:
+            return None
+        return needed_by_gang(self._state, pod) or self._manners.brakes.hourly_cap(self._limits.running_spent)
+
+    def _lands_unchecked(self, proposal: Proposal) -> bool:
+        anyway = self._policy.settings.moves.evict_without_landing
+        return proposal.purpose is Purpose.CLEAN_UP or (proposal.purpose is Purpose.REPAIR and anyway)
+
+    def _land(self, strategy: Strategy, proposal: Proposal) -> Landing | Obstacle:
+        if self._mode.classic:
+            self._lander.stop(proposal.pod)
+            return Landing("unchecked")
+        if proposal.purpose is Purpose.CLEAN_UP:
+            return self._land_anywhere(proposal.pod)
+        cures = self._destinations(strategy.survey, proposal)
+        moved, spoiled = self._lander.as_replaced(proposal.pod), dict[str, Mask]()
+        for each in self._strategies:
+            if (mask := each.spoiled_by(moved)) is not None:  # several profiles may run one strategy
+                spoiled[each.name] = mask | spoiled.get(each.name, False)
+        harmless = cures.copy()
+        for mask in spoiled.values():
+            harmless &= ~mask
+        lack = partial(self._lack, proposal, cures, spoiled)
+        outcome = self._try_landing(proposal.pod, harmless, lack)
+        if isinstance(outcome, Landing) or proposal.purpose is Purpose.BALANCE:
+            return outcome
+        if (harmless != cures).any():  # a hard rule outranks balance
+            outcome = self._try_landing(proposal.pod, cures, lack)
+        if isinstance(outcome, Landing):
+            return outcome
+        if self._policy.settings.moves.evict_without_landing:
+            return self._quota_against(proposal.pod) or self._lander.forecast(proposal.pod)
+        return outcome._replace(reason=outcome.reason + _WITHOUT_LANDING)
+
+    def _try_landing(self, pod: Pod, good: Mask, lack: Callable[[Mask], str]) -> Landing | Obstacle:
+        with self._state.trial() as keep:
+            outcome = self._lander.check(pod, good, lack)
+            if isinstance(outcome, Landing):
+                keep()
+        if isinstance(outcome, Obstacle) and self._lander.as_replaced(pod).requests.amounts != pod.requests.amounts:
+            return outcome._replace(reason=outcome.reason + _RESIZED)
+        return outcome
+
+    def _quota_against(self, pod: Pod) -> Obstacle | None:
+        """For a move with no sure landing: a new node would not help a replacement that is never made."""
+        return self._lander.charge_quotas(pod, pod_is_gone=True) if pod.ready else None
+
+    def _land_anywhere(self, pod: Pod) -> Landing | Obstacle:
+        """A clean-up may bring the pod back to its own node, but must not turn a working pod into a Pending one."""
+        foreseeable = self._lander.can_foresee(pod)
+        if refusal := self._quota_against(pod):
+            return refusal
+        landing = self._lander.forecast(pod, once_gone=True)
+        if landing.node or not (foreseeable and pod.ready) or self._policy.settings.moves.evict_without_landing:
+            return landing
+        return Obstacle(NO_ROOM, f"its replacement would stay Pending{_WITHOUT_LANDING}")
+
+    def _destinations(self, survey: Survey, proposal: Proposal) -> Mask:
+        nodes, evictor = self._state.nodes, survey.protections.evictor
+        allowed = nodes.ready & self._manners.steady_nodes & ~nodes.named([proposal.pod.node_name])
+        if evictor.node_fit:
+            allowed &= nodes.labelled(evictor.node_selector)
+        return allowed if proposal.destinations is None else allowed & proposal.destinations
+
+    def _lack(self, proposal: Proposal, cures: Mask, spoiled: dict[str, Mask], feasible: Mask) -> str:
+        if not (cures & feasible).any():
+            helpful = feasible if proposal.destinations is None else feasible & proposal.destinations
+            if (helpful & ~self._manners.steady_nodes).any():
+                return "the nodes that would help may be deleted soon, or have only just started (trimtab.autoscalers)"
+            return f"no other node that fits it {proposal.needs or 'is available'}"
+        names = " or ".join(name for name, mask in spoiled.items() if (mask & cures & feasible).any())
+        return f"on every node that would help, it would give {names} a new fault to act on"

@@ -1,0 +1,211 @@
+"""Empties underused nodes, so that an autoscaler can remove them."""
+
+from collections.abc import Generator, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from trimtab.config import strategies as config
+from trimtab.objects.affinity import tolerates
+from trimtab.objects.pod import Pod
+from trimtab.rebalance.declared import Declared, named_resources
+from trimtab.rebalance.gauges import Requested, percent
+from trimtab.rebalance.landing import NO_ROOM, is_planned
+from trimtab.rebalance.marks import marked
+from trimtab.rebalance.plan import Obstacle, Purpose
+from trimtab.rebalance.protections import importance
+from trimtab.rebalance.strategies.scoped import PATIENCE, landing_failed
+from trimtab.rebalance.strategy import Proposal, Proposals, Strategy, Survey
+from trimtab.rebalance.workloads import replica_count
+from trimtab.state.arrays import Floats, Ints, Mask, Tally
+from trimtab.state.cluster import ClusterState, Index
+
+
+def _belongs_to_its_node(pod: Pod) -> bool:
+    static = "kubernetes.io/config.mirror" in pod.annotations
+    static |= pod.annotations.get("kubernetes.io/config.source", "api") != "api"
+    return static or any(owner.kind in ("DaemonSet", "Node") for owner in pod.owners)
+
+
+class _Tenants(Index):
+    """The pods that are not leaving and could run elsewhere, by the resources that they name."""
+
+    def __init__(self, state: ClusterState) -> None:
+        super().__init__(state)
+        self.tallies: dict[frozenset[str], Tally] = {}
+
+    def pod_changed(self, pod: Pod, row: int, sign: int) -> None:
+        if not pod.terminating and not _belongs_to_its_node(pod):
+            names = named_resources(pod.spec)
+            (self.tallies.get(names) or self.tallies.setdefault(names, Tally())).add(row, sign)
+
+
+class HighNodeUtilization(Strategy):
+    """A node's tenants are the pods that must leave before it counts as empty."""
+
+    def __init__(self, survey: Survey, args: config.HighNodeUtilization) -> None:
+        super().__init__(survey, args)
+        self._args = args
+        self._gauges = {key: (Declared if survey.classic else Requested)(self.state, key) for key in args.thresholds}
+        self._emptying = np.zeros_like(survey.nodes)
+        self._failures = 0
+
+    def proposals(self) -> Proposals:
+        underused = self._underused()
+        enough = underused.sum() > self._args.number_of_nodes
+        if underused.any() and not enough:
+            self.note(f"{underused.sum()} node(s) under every threshold, and it takes {self._args.number_of_nodes + 1}")
+        if not self.survey.classic:
+            yield from self._consolidate(underused if enough else underused & self._begun)
+        elif enough:
+            yield from self._spend_shared_room(underused)
+
+    def spoiled_by(self, pod: Pod) -> Mask:
+        """No move may add to the tenants of the nodes that could be emptied, or put an empty one to use."""
+        row = self.state.nodes.row_of[pod.node_name]
+        emptiable = self._is_emptiable(row)
+        if not emptiable and self._is_emptiable(row, without=pod):
+            return np.ones_like(self.survey.nodes)
+        if not self._is_tenant(pod):
+            return np.zeros_like(self.survey.nodes)
+        at_risk = self._underused(pod) & ~self._anchored
+        if emptiable:
+            at_risk &= self._tenant_counts() == 0
+        return at_risk | self._emptying | self._begun
+
+    def _levels(self, pod: Pod | None = None, sign: int = 1) -> Iterator[tuple[str, Floats]]:
+        """Each node's percentages, or what they would be with the pod added or taken away."""
+        for key, gauge in self._gauges.items():
+            amounts = gauge.measured if self.survey.classic else gauge.as_source
+            yield key, percent(amounts + sign * gauge.of(pod) if pod else amounts, gauge.capacity)
+
+    def _underused(self, pod: Pod | None = None, sign: int = 1) -> Mask:
+        slack = 0 if self.survey.classic else 1e-9  # for upstream, 7 of 100 is just over 7%
+        underused = self.survey.nodes.copy()
+        for key, levels in self._levels(pod, sign):
+            underused &= levels <= self._args.thresholds[key] + slack
+        return underused
+
+    def _why(self, row: int) -> str:
+        limits = self._args.thresholds
+        shares = [f"`{key}` ({round(levels[row], 1):g}% <= {limits[key]:g}%)" for key, levels in self._levels()]
+        return f"{self.state.nodes.names[row]} is underused on {' and '.join(shares)}"
+
+    def _is_wanted(self, resources: frozenset[str]) -> bool:
+        return not self._args.eviction_modes or not resources.isdisjoint(self._args.thresholds)
+
+    def _is_tenant(self, pod: Pod) -> bool:
+        return not pod.terminating and not _belongs_to_its_node(pod) and self._is_wanted(named_resources(pod.spec))
+
+    def _tenants(self, row: int) -> list[Pod]:
+        return [pod for pod in self.state.pods_on(row) if self._is_tenant(pod)]
+
+    def _tenant_counts(self) -> Ints:
+        counts = np.zeros(self.state.nodes.size, np.int64)
+        for resources, tally in self.state.index(_Tenants).tallies.items():
+            if self._is_wanted(resources):
+                counts += tally.array(len(counts))
+        return counts
+
+    def _hold_on(self, pod: Pod) -> Obstacle | None:
+        """What keeps a tenant where it is for good."""
+        protections, settings = self.survey.protections, self.survey.settings
+        if not self._args.evictable_namespaces.admits(pod.namespace):
+            return Obstacle("protected", "evictableNamespaces excludes its namespace")
+        if obstacle := protections.against(pod) or protections.against_namespace(pod):
+            return obstacle
+        if obstacle := marked(self.state, pod, Purpose.BALANCE, settings.marks, self.survey.now):
+            return obstacle
+        if not settings.moves.move_only_replica and pod.controller and replica_count(self.state, pod) < 2:
+            return Obstacle(
+                "only replica", "it is its workload's only replica (trimtab.moves.moveOnlyReplica lifts this)"
+            )
+        return None
+
+    @cached_property
+    def _anchored(self) -> Mask:
+        """The underused nodes that have a tenant which can't leave."""
+        anchored = np.zeros_like(self.survey.nodes)
+        for row in np.flatnonzero(self._underused()).tolist():
+            anchored[row] = any(self._hold_on(pod) for pod in self._tenants(row) if not is_planned(pod))
+        return anchored
+
+    @cached_property
+    def _begun(self) -> Mask:
+        """The nodes that recent cycles set out to empty."""
+        sources = (move.source for move in self.survey.history.moves if move.strategy == self.name)
+        return self.state.nodes.named(sources) & self._underused() & ~self._anchored
+
+    def _is_emptiable(self, row: int, without: Pod | None = None) -> bool:
+        if not self._underused(without, -1)[row]:
+            return False
+        if without is None:
+            return not self._anchored[row]
+        others = [pod for pod in self._tenants(row) if pod.key != without.key]
+        return bool(others) and not any(self._hold_on(pod) for pod in others if not is_planned(pod))
+
+    def _consolidate(self, underused: Mask) -> Proposals:
+        """Nodes with few tenants take the fewest moves to empty, and those with many are the ones to keep."""
+        tenants, names = self._tenant_counts(), self.state.nodes.names
+        fill = np.sum([levels for _, levels in self._levels()], axis=0)
+        cordoned = self.state.nodes.unschedulable
+        rows = np.flatnonzero(underused & (tenants > 0)).tolist()
+        rows.sort(key=lambda row: (not self._begun[row], not cordoned[row], tenants[row], fill[row], names[row]))
+        spare = np.zeros_like(underused)
+        spare[rows] = ~self._anchored[rows]
+        order = np.array(rows[::-1], np.intp)
+        for row in rows:
+            pods = self._tenants(row)
+            if any(map(is_planned, pods)) or not self._may_all_leave(row, pods):
+                continue
+            yield from self._empty(row, pods, order[spare[order] & ~cordoned[order]].tolist())
+            spare &= ~self._emptying & (self._tenant_counts() <= tenants)
+
+    def _may_all_leave(self, row: int, pods: list[Pod]) -> bool:
+        held = [(pod, obstacle) for pod in pods if (obstacle := self._hold_on(pod))]
+        for pod, (cause, reason) in held:
+            self.skip(pod, cause, f"{reason}, so {self.state.nodes.names[row]} can't be emptied")
+        return not held
+
+    def _empty(self, row: int, pods: list[Pod], spare: list[int]) -> Generator[list[Proposal], bool, None]:
+        """Draws on as few of the `spare` nodes, which could themselves be emptied, as it can."""
+        pods.sort(key=lambda pod: (pod.requests.nominal, pod.key), reverse=True)  # the hardest to place first
+        in_use = self.survey.nodes & ((self._tenant_counts() > 0) | ~self._underused())
+        in_use[row] = False
+        harmless = {pod.spec: in_use & ~self.spoiled_by(pod) for pod in {pod.spec: pod for pod in pods}.values()}
+        others, why = np.array([each for each in spare if each != row], np.intp), self._why(row)
+        steps = (0, 1, 4, len(others)) if self._failures < PATIENCE else (len(others),)
+        for drawn in sorted({min(step, len(others)) for step in steps}):
+            allowed = np.ones_like(in_use)
+            allowed[others[drawn:]] = False
+            needs = "is in use and stays so"
+            if (yield [Proposal(pod, Purpose.BALANCE, why, harmless[pod.spec] & allowed, needs) for pod in pods]):
+                self._emptying[row] = True
+                return
+            if not landing_failed(self.survey):
+                return
+            self._failures += 1
+
+    def _spend_shared_room(self, underused: Mask) -> Proposals:
+        """Upstream's way: the other nodes' room is one pool, and pods go whether or not that empties their node."""
+        nodes = self.state.nodes
+        others = self.survey.nodes & ~underused & ~nodes.unschedulable
+        if not others.any():
+            self.note("no schedulable node is over a threshold, so there is nowhere to move pods to")
+            return
+        gauges = [Declared(self.state, key) for key in {"cpu", "memory", "pods", *self._args.thresholds}]
+        room = [sum((gauge.capacity - gauge.measured)[others].tolist()) for gauge in gauges]
+        usage = np.sum([gauge.measured for gauge in gauges], axis=0)
+        taints = {nodes[row].taints for row in np.flatnonzero(others).tolist()}
+        for row in sorted(np.flatnonzero(underused).tolist(), key=lambda row: usage[row]):
+            why = self._why(row)
+            for pod in sorted(self.state.pods_on(row), key=importance):
+                if min(room) <= 0:
+                    return
+                own, wanted = pod.spec.tolerations, self._is_wanted(named_resources(pod.spec))
+                if not (wanted and self._args.evictable_namespaces.admits(pod.namespace) and self.movable(pod)):
+                    continue
+                if not any(len(own) >= len(each) and all(tolerates(own, taint) for taint in each) for each in taints):
+                    self.skip(pod, NO_ROOM, "it does not tolerate the taints of any node that is not underused")
+                elif (yield Proposal(pod, Purpose.BALANCE, why)):
+                    room = [left - gauge.of(pod) for left, gauge in zip(room, gauges, strict=True)]

@@ -1,0 +1,232 @@
+"""Moves pods off nodes that are over their targets."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from trimtab.config import strategies as config
+from trimtab.objects.affinity import tolerates
+from trimtab.objects.pod import Pod
+from trimtab.rebalance.bands import Band
+from trimtab.rebalance.declared import Declared
+from trimtab.rebalance.gauges import Gauge, Requested, percent
+from trimtab.rebalance.landing import UNSTEERABLE, UNSURE, is_planned
+from trimtab.rebalance.pacing import ONE_AT_A_TIME
+from trimtab.rebalance.plan import Purpose
+from trimtab.rebalance.protections import PREFER_NO_EVICTION, importance
+from trimtab.rebalance.strategy import Proposal, Proposals, Strategy, Survey
+from trimtab.state.arrays import Ints, Mask
+from trimtab.state.load import Loads
+
+_MOST_NODE_NOTES = 5
+_LEAST_RELIEF = 0.1
+"""Where load that can't move keeps a node hot anyway, a pod goes only if it takes this share of the excess."""
+
+
+class LowNodeUtilization(Strategy):
+    def __init__(self, survey: Survey, args: config.LowNodeUtilization) -> None:
+        super().__init__(survey, args)
+        self._args = args
+        self._nodes = survey.nodes.copy()
+        gauges = {key: self._gauge(key) for key in args.thresholds}
+        self._bands = [
+            Band(key, gauge, args, self._nodes, classic=survey.classic) for key, gauge in gauges.items() if gauge
+        ]
+        if len(self._bands) < len(gauges):
+            self._nodes[:] = False
+
+    def _gauge(self, key: str) -> Gauge | None:
+        if key not in self._args.metrics:
+            return (Declared if self.survey.classic else Requested)(self.state, key)
+        load = self.state.index(Loads).by_metric.get(self._args.metrics[key])
+        if load is None or load.reading.error:
+            self.note(f"no load-based move, as `{key}` could not be read: {load.reading.error if load else 'no data'}")
+            if not self.survey.classic:
+                self.note("until it can, no other balancing move is made either, as any could make a node hot")
+            return None
+        for warning in load.reading.warnings:
+            self.note(warning)
+        missing = [self.state.nodes.names[row] for row in np.flatnonzero(self._nodes & ~load.usable)]
+        self._note_each([f"{name} is left out: {load.left_out.get(name, f'no sample of `{key}`')}" for name in missing])
+        self._nodes &= load.usable
+        return load
+
+    def _note_each(self, notes: list[str]) -> None:
+        for text in notes[:_MOST_NODE_NOTES]:
+            self.note(text)
+        if len(notes) > _MOST_NODE_NOTES:
+            self.note(f"and so on for {len(notes) - _MOST_NODE_NOTES} more nodes")
+
+    def proposals(self) -> Proposals:
+        if not self._nodes.any():
+            return
+        classic = self.survey.classic
+        hot = self._nodes & self._any(lambda b: b.over(b.gauge.measured if classic else b.gauge.as_source))
+        cold = self._nodes & ~self.state.nodes.unschedulable & ~self._any(lambda b: ~b.under(self._as_destination(b)))
+        if not classic:
+            hot = self._hot_for_long_enough(hot)
+        if not hot.any() or not self._has_enough(cold, hot):
+            return
+        if classic:
+            yield from self._spend_shared_room(hot & ~cold, cold)
+            return
+        heat = np.max([percent(b.gauge.as_source, b.gauge.capacity) - b.target for b in self._bands], axis=0)
+        notes: list[str] = []
+        for row in sorted(np.flatnonzero(hot).tolist(), key=lambda row: (-heat[row], self.state.nodes.names[row])):
+            yield from self._cool(row, notes)
+        self._note_each(notes)
+
+    def spoiled_by(self, pod: Pod) -> Mask:
+        """Load that can't be seen can't be shown to stay under its target."""
+        unseen = self.survey.nodes & ~self._nodes
+        return unseen | (self._nodes & self._any(lambda band: self._overfilled(band, pod)))
+
+    def _overfilled(self, band: Band, pod: Pod) -> Mask:
+        amount = band.gauge.of(pod)
+        return np.asarray((band.gauge.as_destination + amount > band.limit) & (amount > 0))
+
+    def _any(self, test: Callable[[Band], Mask]) -> Mask:
+        found = np.zeros_like(self._nodes)
+        for band in self._bands:
+            found |= test(band)
+        return found
+
+    def _as_destination(self, band: Band) -> Ints:
+        return band.gauge.measured if self.survey.classic else band.gauge.as_destination
+
+    def _hot_for_long_enough(self, hot: Mask) -> Mask:
+        needed, lasting, notes = self.survey.settings.load.hot_for_cycles, hot.copy(), []
+        for row in np.flatnonzero(hot).tolist() if needed > 1 else ():
+            key = f"{self.survey.profile}/{self.state.nodes.names[row]}"
+            streak = self.survey.plan.hot_streaks[key] = min(self.survey.history.hot_streaks.get(key, 0) + 1, needed)
+            if streak < needed:
+                lasting[row] = False
+                notes.append(
+                    f"{self.state.nodes.names[row]} has been hot for {streak} of {needed} cycles (hotForCycles)"
+                )
+        self._note_each(notes)
+        return lasting
+
+    def _has_enough(self, cold: Mask, hot: Mask) -> bool:
+        count, needed = int(cold.sum()), self._args.number_of_nodes + 1
+        if count >= needed or not (self.survey.classic or self.survey.settings.load.require_underused_nodes):
+            return True
+        self.note(
+            f"{hot.sum()} node(s) over a target, but {count} under every threshold and it takes {needed} "
+            "(trimtab.load.requireUnderusedNodes: false lifts this)"
+        )
+        others = self._nodes & ~hot & ~cold & ~self.state.nodes.unschedulable
+        levels = [(band, self._as_destination(band), ~band.under(self._as_destination(band))) for band in self._bands]
+        near = []
+        for row in np.flatnonzero(others).tolist():
+            keys = [band.describe(amounts, row, band.low) for band, amounts, above in levels if above[row]]
+            subject = f"only {keys[0]} keeps" if len(keys) == 1 else f"{' and '.join(keys)} keep"
+            near.append((len(keys), f"{subject} {self.state.nodes.names[row]} from being a destination"))
+        self._note_each([text for _, text in sorted(near, key=lambda each: each[0])])
+        return False
+
+    def _candidates(self, row: int) -> list[Pod]:
+        admitted = self._args.evictable_namespaces.admits
+        pods = sorted(self.state.pods_on(row), key=lambda pod: pod.key)
+        return [pod for pod in pods if admitted(pod.namespace) and not is_planned(pod) and self.movable(pod)]
+
+    def _fault(self, row: int, level: Callable[[Band], Ints]) -> str:
+        over = [band.describe(level(band), row, band.target) for band in self._bands if band.over(level(band))[row]]
+        return f"{self.state.nodes.names[row]} is hot on {' and '.join(over)}"
+
+    def _cool(self, row: int, notes: list[str]) -> Proposals:
+        """Moves the fewest pods that bring the node under its targets."""
+        first_skip = len(self.survey.plan.skipped)
+        pods = [pod for pod in self._candidates(row) if self._is_measured(pod)]
+        ranks = {pod.key: importance(pod) for pod in pods}
+        allowed = self._args.eviction_limits.node
+        moved, queue = 0, self._by_promise(row, pods, ranks)
+        while queue and moved != allowed and self._worth_going_on(row, queue):
+            pod = queue.pop(0)
+            room = self._nodes & ~self._any(lambda band: band.over(band.gauge.as_destination))
+            room &= ~self.spoiled_by(pod)
+            why = self._fault(row, lambda band: band.gauge.as_source)
+            if (yield Proposal(pod, Purpose.BALANCE, why, room, "would stay at or under its targets")):
+                moved, queue = moved + 1, self._by_promise(row, queue, ranks)
+            elif self.survey.plan.skipped[-1].cause == ONE_AT_A_TIME and self._saves_moves(row, pod, queue):
+                break  # its turn will come, and waiting for it costs less than evicting several smaller pods
+        if self._excess(row):
+            causes = sorted({skip.cause for skip in self.survey.plan.skipped[first_skip:]})
+            causes += ["evictionLimits.node"] if moved == allowed else []
+            advice = ""
+            if UNSURE in causes:
+                advice = ". A good node exists: --steer=taint or `trimtab run` can send the replacement there"
+            elif UNSTEERABLE in causes:
+                advice = ". A good node exists: `trimtab run` can send the replacement there"
+            reasons = ", ".join(causes) or "no pod that may move carries enough of its load"
+            notes.append(f"{self._fault(row, lambda band: band.gauge.as_source)} and stays so: {reasons}{advice}")
+
+    def _is_measured(self, pod: Pod) -> bool:
+        for band in self._bands:
+            if band.gauge.evidence_for(pod) is None:
+                self.skip(pod, "no load data", f"neither it nor a replica has a sample of `{band.key}`")
+                return False
+        return True
+
+    def _excess(self, row: int) -> list[tuple[Band, int]]:
+        """By how much the node must fall, on each key on which it is hot."""
+        levels = [(band, band.gauge.as_source) for band in self._bands]
+        return [(band, int(level[row] - band.ceiling[row])) for band, level in levels if band.over(level)[row]]
+
+    def _by_promise(self, row: int, pods: list[Pod], ranks: dict[str, tuple[float, int, bool]]) -> list[Pod]:
+        """First the pods that cool the node alone, least important and smallest first; then the largest."""
+        excess = self._excess(row)
+
+        def promise(pod: Pod) -> tuple[object, ...]:
+            shares = [band.gauge.of(pod) / amount for band, amount in excess]
+            reluctant = PREFER_NO_EVICTION in pod.annotations
+            if min(shares) < 1:
+                return reluctant, 2, -sum(min(share, 1) for share in shares), ranks[pod.key]
+            barely = any(band.gauge.of(pod) < amount + band.ceiling[row] - band.limit[row] for band, amount in excess)
+            return reluctant, int(barely), ranks[pod.key], sum(shares)
+
+        return sorted((pod for pod in pods if any(band.gauge.of(pod) for band, _ in excess)), key=promise)
+
+    def _saves_moves(self, row: int, pod: Pod, others: list[Pod]) -> bool:
+        """Whether the node can be cooled in fewer moves with this pod than without it."""
+
+        def moves_needed(pods: list[Pod]) -> float:
+            sums = [(np.cumsum(sorted(map(band.gauge.of, pods), reverse=True)), n) for band, n in self._excess(row)]
+            return max(int(relief.searchsorted(amount)) if relief[-1] >= amount else np.inf for relief, amount in sums)
+
+        return bool(others) and moves_needed([pod, *others]) < moves_needed(others)
+
+    def _worth_going_on(self, row: int, queue: list[Pod]) -> bool:
+        for band, amount in self._excess(row):
+            reliefs = [band.gauge.of(pod) for pod in queue]
+            if not band.is_measured or sum(reliefs) >= amount or max(reliefs) >= _LEAST_RELIEF * amount:
+                return True
+        return False
+
+    def _spend_shared_room(self, hot: Mask, cold: Mask) -> Proposals:
+        """Upstream's way: the cold nodes' room is one pool, and pods go in order of importance, whatever their size."""
+        blind = any(metric.source == "Prometheus" for metric in self._args.metrics.values())
+        accounts = [(band.gauge, band.limit) for band in self._bands]
+        for key in () if blind else sorted({"cpu", "memory", "pods"} - self._args.thresholds.keys()):
+            accounts.append((Declared(self.state, key), self.state.resources.allocatable[key]))
+        room = [int((limit - gauge.measured)[cold].sum()) for gauge, limit in accounts]
+        taints = {self.state.nodes[row].taints for row in np.flatnonzero(cold).tolist()}
+        allowed = self._args.eviction_limits.node
+        allowed = 1 if allowed is None and blind else allowed
+        usage = np.sum(
+            [gauge.measured / (np.maximum(gauge.capacity, 1) if blind else 1) for gauge, _ in accounts], axis=0
+        )
+        for row in sorted(np.flatnonzero(hot).tolist(), key=lambda row: -usage[row]):
+            over = [int(gauge.measured[row] - limit[row]) for gauge, limit in accounts]
+            moved, why = 0, self._fault(row, lambda band: band.gauge.measured)
+            for pod in sorted(self._candidates(row), key=importance):
+                if moved == allowed or max(over) <= 0 or min(room) <= 0:
+                    break
+                own = pod.spec.tolerations
+                if not any(len(own) >= len(each) and all(tolerates(own, t) for t in each) for each in taints):
+                    self.skip(pod, "no landing", "it does not tolerate the taints of any underused node")
+                elif (yield Proposal(pod, Purpose.BALANCE, why)):
+                    moved += 1
+                    for index, (gauge, _) in enumerate(() if blind else accounts):
+                        over[index] -= gauge.of(pod)
+                        room[index] -= gauge.of(pod)

@@ -1,0 +1,131 @@
+"""Finds a few moves that let a Pending pod run, when it waits only because free room is scattered."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from trimtab.objects.pod import Pod
+from trimtab.placement.placer import Placer
+from trimtab.rebalance.gangs import waits_with_gang
+from trimtab.rebalance.landing import is_planned, replacement_for
+from trimtab.rebalance.plan import Purpose
+from trimtab.rebalance.protections import importance
+from trimtab.rebalance.strategy import Proposal, Proposals, Strategy, Survey
+from trimtab.state.arrays import Mask
+
+_MOST_PODS, _MOST_NODES, _MOST_MOVES = 10, 10, 3
+
+
+class MakeRoom(Strategy):
+    name = "MakeRoom"
+    serves_pending = True
+
+    def __init__(self, survey: Survey) -> None:
+        super().__init__(survey, MakeRoom)
+        self._cleared: set[int] = set()
+
+    def spoiled_by(self, pod: Pod) -> Mask:
+        return self.state.nodes.named(self.state.nodes.names[row] for row in self._cleared | self._clearing.keys())
+
+    def proposals(self) -> Proposals:
+        served = list(self._clearing.values())
+        hopeless = set()
+        for pod, placer in self._stuck:
+            if pod.key in served or (pod.spec, pod.labels) in hopeless:
+                continue
+            for row, victims in self._ways(pod, placer):
+                why = f"it makes room for {pod.key} on {self.state.nodes.names[row]}"
+                self._cleared.add(row)
+                if (yield [Proposal(victim, Purpose.BALANCE, why, needs="is to stay in use") for victim in victims]):
+                    break
+                self._cleared.remove(row)
+            else:
+                hopeless.add((pod.spec, pod.labels))
+                self.note(f"no {_MOST_MOVES} or fewer safe moves make room for {pod.key}")
+
+    @cached_property
+    def _stuck(self) -> list[tuple[Pod, Placer]]:
+        """The first pods in the scheduler's queue that fit nowhere, but would if a node held less."""
+        waiting = [pod for pod in self.state.pods.values() if _is_waiting(pod)]
+        stuck, verdicts = [], {}
+        for pod in sorted(waiting, key=lambda pod: (-pod.priority, pod.created_at, pod.key)):
+            if placer := self.survey.scheduler.placer_for(pod):
+                if (pod_class := (pod.namespace, pod.spec, pod.labels)) not in verdicts:
+                    verdicts[pod_class] = not placer.feasible(pod).any() and placer.judge(pod).curable.any()
+                if verdicts[pod_class] and not waits_with_gang(self.state, pod):
+                    stuck.append((pod, placer))
+            if len(stuck) == _MOST_PODS:
+                break
+        return stuck
+
+    @cached_property
+    def _clearing(self) -> dict[int, str]:
+        """By row, the stuck pod that will fit there once the node's terminating pods have gone."""
+        found: dict[int, str] = {}
+        if not self._stuck:
+            return found
+        with self.state.trial():
+            for leaving in [pod for pod in self.state.pods.values() if pod.terminating]:
+                self.state.remove(leaving)
+            for pod, placer in self._stuck:
+                if (row := placer.choose(pod)) is not None:
+                    self.state.put(pod.on(self.state.nodes.names[row]))
+                    found[row] = pod.key
+        return found
+
+    def _ways(self, pod: Pod, placer: Placer) -> Iterator[tuple[int, list[Pod]]]:
+        """Nodes and the pods that would have to leave them, fewest moves first."""
+        table = self.state.resources
+        lacking = sum(
+            np.maximum(table.requested[resource] + amount - table.allocatable[resource], 0) / amount
+            for resource, amount in pod.requests.amounts
+        )
+        rows = np.flatnonzero(placer.judge(pod).curable & self.survey.nodes & ~self.spoiled_by(pod))
+        nearest = rows[np.argsort(np.asarray(lacking)[rows], kind="stable")][:_MOST_NODES].tolist()
+        ways = [(row, victims) for row in nearest if (victims := self._victims(pod, placer, row))]
+        yield from sorted(ways, key=lambda way: len(way[1]))
+
+    def _victims(self, pod: Pod, placer: Placer, row: int) -> list[Pod]:
+        on_node = self.state.pods_on(row)
+        movable = [each for each in on_node if self._could_go(each, row)]
+        options = []
+        # Keeping the small pods gives the fewest moves; keeping the large ones, the moves that land most easily.
+        for sign in (1, -1):
+            order = sorted(movable, key=importance, reverse=True)
+            order.sort(key=lambda each: sign * sum(each.requests.get(r) / n for r, n in pod.requests.amounts))
+            with self.state.trial():
+                for each in on_node:
+                    if each.terminating or each in movable:
+                        self.state.remove(each)
+                if not self._fits(pod, placer, row):
+                    return []
+                options.append([each for each in order if not self._can_stay(each, pod, placer, row)])
+        fewest = min(options, key=len)
+        return fewest if len(fewest) <= _MOST_MOVES else []
+
+    def _could_go(self, pod: Pod, row: int) -> bool:
+        placer = self.survey.scheduler.placer_for(pod)
+        if placer is None or is_planned(pod) or self.survey.protections.against(pod):
+            return False
+        with self.state.trial():
+            self.state.put(pod.stopping())
+            elsewhere = placer.passing(replacement_for(pod, self.survey.now))
+        elsewhere[row] = False
+        return bool(elsewhere.any())
+
+    def _can_stay(self, neighbour: Pod, pod: Pod, placer: Placer, row: int) -> bool:
+        with self.state.trial() as keep:
+            self.state.put(neighbour)
+            if fits := self._fits(pod, placer, row):
+                keep()
+        return fits
+
+    def _fits(self, pod: Pod, placer: Placer, row: int) -> bool:
+        return bool(placer.passing(pod)[row]) and placer.respects_promises(pod, row)
+
+
+def _is_waiting(pod: Pod) -> bool:
+    return not (
+        pod.node_name or pod.nominated_node_name or pod.terminating or pod.finished or pod.spec.scheduling_gates
+    )

@@ -1,0 +1,102 @@
+"""Moves pods whose node affinity their node no longer meets, or that another node meets better."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from trimtab.config import strategies as config
+from trimtab.objects.pod import Pod
+from trimtab.objects.pod_spec import PodSpec
+from trimtab.placement.node_rules import NodeRules
+from trimtab.rebalance.landing import NO_ROOM
+from trimtab.rebalance.node_fit import roughly_fitting
+from trimtab.rebalance.plan import Purpose
+from trimtab.rebalance.strategies.scoped import ScopedStrategy
+from trimtab.rebalance.strategy import Proposals, Survey
+from trimtab.state.arrays import Ints, Mask
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class RemovePodsViolatingNodeAffinity(ScopedStrategy):
+    def __init__(self, survey: Survey, args: config.RemovePodsViolatingNodeAffinity) -> None:
+        super().__init__(survey, args)
+        self._types = args.node_affinity_type
+        self._rules = self.state.index(NodeRules)
+
+    def proposals(self) -> Proposals:
+        types = (
+            self._types if self.survey.classic else [each for each in (_REQUIRED, _PREFERRED) if each in self._types]
+        )
+        for each in types:
+            yield from self._repair() if each == _REQUIRED else self._improve()
+
+    def spoiled_by(self, pod: Pod) -> Mask | None:
+        affinity = pod.spec.node_affinity
+        if not (affinity.required or affinity.preferred) or not self.could_act_on(pod):
+            return None
+        spoiled = self._unselected(pod)
+        if _PREFERRED in self._types and not spoiled[self.row_of(pod)]:
+            points = self._points(pod)
+            spoiled = spoiled | (points < points[self.row_of(pod)])
+        return spoiled & self.survey.nodes
+
+    def _repair(self) -> Proposals:
+        for pod in self.suspects(
+            lambda pod: pod.spec.node_affinity.required and self._unselected(pod)[self.row_of(pod)]
+        ):
+            if self._passes_for_fitting(pod):
+                why = f"{pod.node_name} does not meet its required node affinity"
+                yield from self.offer(pod, Purpose.REPAIR, why, partial(self._selected, pod), "meets that affinity")
+
+    def _improve(self) -> Proposals:
+        for pod, points, best, within_reach in self._outbid():
+            if within_reach <= points and not self.survey.classic:
+                if self.movable(pod):
+                    self.skip(pod, NO_ROOM, "no node that it prefers has room for it")
+            elif self._passes_for_fitting(pod):
+                why = f"its preferred node affinity gives {pod.node_name} {points} points, and another node {best}"
+                yield from self.offer(pod, Purpose.BALANCE, why, partial(self._better, pod), "is preferred to its own")
+
+    def _outbid(self) -> list[tuple[Pod, int, int, int]]:
+        """Pods that prefer another node, with the points of their own, of the best, and of the best that has room."""
+        pods = self.suspects(lambda pod: pod.spec.node_affinity.preferred)
+        alike: dict[tuple[str, PodSpec], list[Pod]] = {}
+        for pod in pods:
+            alike.setdefault((pod.namespace, pod.spec), []).append(pod)
+        found = []
+        for group in alike.values():
+            points = self._points(group[0])
+            best = int(points[self.survey.nodes].max())
+            if outbid := [(pod, own) for pod in group if (own := int(points[self.row_of(pod)])) < best]:
+                roomy = self.survey.nodes & roughly_fitting(self.state, outbid[0][0])
+                within_reach = int(points[roomy].max(initial=0))
+                found += [(pod, own, best, within_reach) for pod, own in outbid]
+        return sorted(found, key=lambda each: (self.row_of(each[0]), each[0].key))
+
+    def _passes_for_fitting(self, pod: Pod) -> bool:
+        """Upstream asks only that the pod fit some node, which may be its own."""
+        if not self.survey.classic or (roughly_fitting(self.state, pod) & self.survey.nodes).any():
+            return True
+        self.skip(pod, NO_ROOM, "it fits no node")
+        return False
+
+    def _selected(self, pod: Pod) -> list[Mask]:
+        return [~self._unselected(pod)]
+
+    def _better(self, pod: Pod) -> Iterator[Mask]:
+        """The best nodes first, so that the pod need not move twice."""
+        points = self._points(pod)
+        allowed = self.survey.nodes & ~self._unselected(pod) & (points > points[self.row_of(pod)])
+        for level in np.unique(points[allowed & roughly_fitting(self.state, pod)])[::-1]:
+            yield allowed & (points >= level)
+        yield allowed
+
+    def _points(self, pod: Pod) -> Ints:
+        return self._rules.preference(pod.spec.node_affinity.preferred)
+
+    def _unselected(self, pod: Pod) -> Mask:
+        unselected = self._rules.unselected(pod)
+        return np.zeros(self.state.nodes.size, bool) if unselected is None else unselected

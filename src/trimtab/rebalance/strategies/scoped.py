@@ -1,0 +1,84 @@
+"""What the strategies that look at one pod at a time have in common."""
+
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
+
+from trimtab.config import strategies as config
+from trimtab.objects.pod import Pod
+from trimtab.objects.selectors import EVERYTHING, compile_selector
+from trimtab.rebalance.landing import NO_ROOM, UNSURE, is_planned
+from trimtab.rebalance.plan import Purpose, Skip
+from trimtab.rebalance.strategy import Proposal, Strategy, Survey
+from trimtab.state.arrays import Mask
+
+Offer = Generator[Proposal, bool, bool]
+"""Proposes one pod, and returns whether it moved."""
+
+PATIENCE = 1000
+"""After this many refusals in a cycle, one replica's refusal stands for its like."""
+
+
+def landing_failed(survey: Survey) -> bool:
+    """Whether the last proposal was refused for a reason that other destinations could remove."""
+    return survey.plan.skipped[-1].cause in (NO_ROOM, UNSURE)
+
+
+class ScopedStrategy(Strategy):
+    """Confined to some namespaces and labels."""
+
+    def __init__(self, survey: Survey, args: config.PodStrategy | config.RemoveDuplicates) -> None:
+        super().__init__(survey, args)
+        self.namespaces = args.namespaces
+        self.labels = compile_selector(args.label_selector) if isinstance(args, config.PodStrategy) else EVERYTHING
+        self._refusals = 0
+        self._refused: dict[Hashable, Skip] = {}
+
+    def in_scope(self, pod: Pod) -> bool:
+        return self.namespaces.admits(pod.namespace) and self.labels.matches(pod.labels)
+
+    def suspects(self, test: Callable[[Pod], object]) -> list[Pod]:
+        """The real pods in scope that hold room and pass the test, node by node."""
+        return [pod for pod in self.survey.pods() if test(pod) and self.in_scope(pod) and not is_planned(pod)]
+
+    def bound_pods(self) -> Iterator[Pod]:
+        """The real pods in scope, finished ones too."""
+        names = {name for name, admitted in zip(self.state.nodes.names, self.survey.nodes, strict=True) if admitted}
+        pods = self.state.pods.values()
+        return (pod for pod in pods if pod.node_name in names and self.in_scope(pod) and not is_planned(pod))
+
+    def row_of(self, pod: Pod) -> int:
+        return self.state.nodes.row_of[pod.node_name]
+
+    def could_act_on(self, pod: Pod) -> bool:
+        """Now, or once the pod is old enough."""
+        protections = self.survey.protections
+        return self.in_scope(pod) and bool(protections.evictor.min_pod_age or not protections.against(pod))
+
+    def offer(
+        self, pod: Pod, purpose: Purpose, why: str, choices: Callable[[], Iterable[Mask]] | None = None, needs: str = ""
+    ) -> Offer:
+        """`choices` gives sets of destinations, best first. The next is tried when one has no sure landing."""
+        if not self.movable(pod):
+            return False
+        if self.survey.classic or choices is None:
+            return (yield Proposal(pod, purpose, why))
+        like = (pod.namespace, pod.owners, pod.spec, pod.annotations, pod.ready, purpose, needs)
+        if self._refusals >= PATIENCE and (refused := self._refused.get(like)):
+            self.skip(pod, refused.cause, f"as for {refused.pod.name}: {refused.reason}")
+            return False
+        for destinations in _distinct(choices()):
+            if (yield Proposal(pod, purpose, why, destinations, needs)):
+                self._refused.pop(like, None)
+                return True
+            self._refused[like] = self.survey.plan.skipped[-1]
+            self._refusals += 1
+            if not landing_failed(self.survey):
+                break
+        return False
+
+
+def _distinct(choices: Iterable[Mask]) -> Iterator[Mask]:
+    last = None
+    for mask in choices:
+        if last is None or (mask != last).any():
+            yield mask
+        last = mask

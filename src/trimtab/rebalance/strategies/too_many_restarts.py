@@ -1,0 +1,29 @@
+"""Replaces pods whose containers keep restarting."""
+
+from trimtab.config import strategies as config
+from trimtab.objects.pod import Pod
+from trimtab.rebalance.plan import Purpose
+from trimtab.rebalance.strategies.pod_states import containers, waiting_reasons
+from trimtab.rebalance.strategies.scoped import ScopedStrategy
+from trimtab.rebalance.strategy import Proposals, Survey
+
+
+class RemovePodsHavingTooManyRestarts(ScopedStrategy):
+    def __init__(self, survey: Survey, args: config.RemovePodsHavingTooManyRestarts) -> None:
+        super().__init__(survey, args)
+        self._args = args
+
+    def proposals(self) -> Proposals:
+        threshold, classic = self._args.pod_restart_threshold, self.survey.classic
+        found = [(pod, count) for pod in self.bound_pods() if (count := self._restarts(pod)) >= threshold]
+        # Upstream takes the worst first only within each node.
+        found.sort(key=lambda each: (self.row_of(each[0]) if classic else 0, -each[1], each[0].key))
+        for pod, count in found:
+            yield from self.offer(pod, Purpose.CLEAN_UP, f"it has restarted {count} times (threshold {threshold})")
+
+    def _restarts(self, pod: Pod) -> int:
+        """0 for a pod in none of the wanted states."""
+        statuses = containers(pod.status, with_init=self._args.including_init_containers)
+        if self._args.states and {pod.phase, *waiting_reasons(statuses)}.isdisjoint(self._args.states):
+            return 0
+        return sum(each.restart_count for each in statuses)
