@@ -1,0 +1,1 @@
+"""Asks a cloud what has become of the machine behind a node."""

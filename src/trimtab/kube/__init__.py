@@ -1,0 +1,1 @@
+"""The Kubernetes API: credentials, requests, list-and-watch, leases."""

@@ -1,0 +1,230 @@
+"""List-and-watch: an up-to-date copy of all objects of one kind."""
+
+import asyncio
+import logging
+import math
+import random
+import time
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
+from contextlib import aclosing
+from typing import Generic, NoReturn, TypeVar
+
+import msgspec
+
+from trimtab.kube.client import ApiClient, path_of
+from trimtab.kube.errors import ApiError, RequestError, printable
+from trimtab.kube.listing import EXPIRED, Lister, Slices, Unreadable, decoded, metadata_of, report_unreadable, selectors
+from trimtab.kube.pacing import Backoff
+from trimtab.kube.protobuf import NotProtobufError
+from trimtab.objects.kinds import Kind
+from trimtab.objects.meta import KubeObject
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=KubeObject)
+
+WATCH_SECONDS = (30, 45)
+"""The server ends each watch after a time in this range. One that outlives it is dead, however open it looks."""
+BRISK_WATCH_SECONDS = (3, 4)
+"""For the kinds whose watch must not be dead for long unnoticed. The next watch uses the same connection."""
+OVERDUE_SECONDS = 5.0
+
+_SETTLE_SECONDS = 1.0  # by then a watch has caught up or been refused, and one that is due to end has ended
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class Informer(Generic[T]):
+    """Calls `on_change` with each new or changed object, and `on_delete` with the last version that it passed on.
+
+    An object that is re-created under its name is deleted first. When a version can't be decoded, the one before it
+    stays in force, and the object is in `unreadable` until it is deleted or can be read again.
+    """
+
+    def __init__(
+        self,
+        api: ApiClient,
+        kind: Kind[T],
+        on_change: Callable[[T], object],
+        on_delete: Callable[[T], object],
+        *,
+        namespace: str | None = None,
+        field_selector: str = "",
+        label_selector: str = "",
+        on_unreadable: Callable[[Unreadable], object] | None = None,
+        brisk: bool = False,
+    ) -> None:
+        self.kind = kind
+        self.objects: dict[str, T] = {}
+        self.unreadable: dict[str, Unreadable] = {}
+        self.synced = asyncio.Event()
+        """Set once the first list has been passed on in full."""
+        self._api = api
+        self._on_change, self._on_delete, self._on_unreadable = on_change, on_delete, on_unreadable
+        self._declared, self._namespace = kind, namespace
+        self._selectors = selectors(field_selector, label_selector)
+        self._version = ""
+        self._has_listed = False
+        self._watch_seconds = BRISK_WATCH_SECONDS if brisk else WATCH_SECONDS
+        self._called_off: asyncio.Timeout | None = None
+        self.current_at = -math.inf
+        """When the server last showed the view to be current, on the monotonic clock."""
+        self._trusted = (math.inf, math.inf)  # from when until when the open watch vouches for the view
+        self._slices = Slices()
+
+    @property
+    def _path(self) -> str:
+        return path_of(self.kind, self._namespace)
+
+    def stale_for(self) -> float:
+        """Seconds since the view was last known to be current: 0 under a healthy watch, infinite before the list."""
+        now = time.monotonic()
+        start, end = self._trusted
+        return 0.0 if start <= now <= end else now - self.current_at
+
+    def distrust(self) -> None:
+        """Replaces the open watch, which may be dead."""
+        if self._called_off and not self._called_off.expired():
+            self._trusted = (math.inf, math.inf)
+            self._called_off.reschedule(0)
+
+    async def run(self) -> NoReturn:
+        """Raises RequestError if the first list fails. After that it retries until it is cancelled."""
+        self.kind = await self._api.as_served(self._declared)
+        backoff = Backoff(0.2, 10.0)
+        while True:
+            started = time.monotonic()
+            try:
+                if not self._version:
+                    await self._list()
+                await self._watch_until_distrusted()
+            except RequestError as error:
+                self._recover_from(error)
+            if time.monotonic() - started > self._watch_seconds[0] / 2 and self.stale_for() < OVERDUE_SECONDS:
+                backoff.reset()
+            else:
+                await asyncio.sleep(backoff.next_delay())
+
+    def _recover_from(self, error: RequestError) -> None:
+        if isinstance(error, ApiError) and _needs_relist(error):
+            log.info("listing %s again: %s", self.kind.plural, error.message)
+            self._version = ""
+        elif self.synced.is_set():
+            log.warning("the watch on %s is down: %s", self.kind.plural, error)
+        else:
+            raise error
+
+    async def _list(self) -> None:
+        """A relist must not go back in time, so only a first list may come from the server's cache."""
+        started, listed_before, self._has_listed = time.monotonic(), self._has_listed, True
+        lister = Lister(self._api, self.kind, self._path, self._selectors)
+        try:
+            await self._take(lister.objects(cached=not listed_before))
+        except NotProtobufError as error:
+            log.info("listing %s again, as JSON: %s", self.kind.plural, printable(str(error)))
+            await self._take(lister.objects(cached=False))
+        self._version, self.current_at = lister.version, started
+        self.synced.set()
+
+    async def _take(self, batches: AsyncGenerator[Iterable[T | Unreadable]]) -> None:
+        vanished = self.objects.keys() | self.unreadable.keys()
+        async with aclosing(batches):
+            async for batch in batches:
+                for obj in batch:
+                    vanished.discard(self._apply(obj).key)
+                    if self._slices.used_up():
+                        await self._slices.next()
+        for key in vanished:
+            self._remove(key)
+            if self._slices.used_up():
+                await self._slices.next()
+
+    async def _watch_until_distrusted(self) -> None:
+        try:
+            async with asyncio.timeout(None) as self._called_off:
+                await self._watch()
+        except TimeoutError:
+            log.debug("replacing the watch on %s", self.kind.plural)
+        finally:
+            self._called_off = None
+
+    async def _watch(self) -> None:
+        seconds = random.randint(*self._watch_seconds)
+        query = self._selectors | {"watch": 1, "allowWatchBookmarks": 1, "timeoutSeconds": seconds}
+        query["resourceVersion"] = self._version
+        asked_at = time.monotonic()
+        try:
+            async with self._api.stream(self._path, query, seconds + OVERDUE_SECONDS) as body:
+                self._trusted = (time.monotonic() + _SETTLE_SECONDS, asked_at + seconds + _SETTLE_SECONDS)
+                async with aclosing(_lines(body.iter_any())) as lines:
+                    async for line in lines:
+                        self._handle(self._api.decode(line, _Event))
+                        self._heard()
+                        if self._slices.used_up():
+                            await self._slices.next()
+            self._heard()
+        finally:
+            self._trusted = (math.inf, math.inf)
+
+    def _heard(self) -> None:
+        """A new watch begins with old events. Those read late, as after a pause, have been waiting in a buffer."""
+        if self._trusted[0] <= (now := time.monotonic()) <= self._trusted[1]:
+            self.current_at = now
+
+    def _handle(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            raise ApiError(f"the watch on {self._path}", None, bytes(event.object))
+        if event.type in ("ADDED", "MODIFIED"):
+            self._version = self._apply(decoded(self._api, self.kind, event.object)).resource_version
+            return
+        metadata = metadata_of(self._api, event.object)
+        if event.type == "DELETED":
+            self._remove(metadata.key)
+        self._version = metadata.resource_version
+
+    def _apply(self, obj: T | Unreadable) -> T | Unreadable:
+        key = obj.key
+        known = self.objects.get(key)
+        if known is not None and known.uid != obj.uid:
+            self._remove(key)
+            known = None
+        if isinstance(obj, Unreadable):
+            self._note_unreadable(obj)
+        elif known is None or known.resource_version != obj.resource_version:
+            self.unreadable.pop(key, None)
+            self.objects[key] = obj
+            self._on_change(obj)
+        return obj
+
+    def _note_unreadable(self, obj: Unreadable) -> None:
+        earlier = self.unreadable.get(obj.key)
+        self.unreadable[obj.key] = obj
+        if earlier is None or earlier.uid != obj.uid:
+            report_unreadable(self.kind, obj)
+        if self._on_unreadable and obj != earlier:
+            self._on_unreadable(obj)
+
+    def _remove(self, key: str) -> None:
+        self.unreadable.pop(key, None)
+        if (known := self.objects.pop(key, None)) is not None:
+            self._on_delete(known)
+
+
+def _needs_relist(error: ApiError) -> bool:
+    """The version is too old or, after etcd was restored from a backup, too new."""
+    return error.status == EXPIRED or any(cause.reason == "ResourceVersionTooLarge" for cause in error.causes)
+
+
+async def _lines(chunks: AsyncIterable[bytes]) -> AsyncGenerator[bytes]:
+    """Lines of any length. An unfinished last line is dropped: the next watch sends that event again."""
+    unfinished: list[bytes] = []
+    async for chunk in chunks:
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            if line := b"".join([*unfinished, end]):
+                yield line
+            unfinished.clear()
+        unfinished.append(rest)
