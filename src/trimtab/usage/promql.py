@@ -1,0 +1,124 @@
+"""Just enough PromQL to find a query's selectors and to wrap a query in another.
+
+This is a tokenizer rather than the promql-parser library, which rejects valid queries (raw strings, Go's regular
+expressions, functions that it does not know) and does not print selectors back as they were written.
+"""
+
+import json
+import re
+from dataclasses import dataclass, field
+
+SMOOTHING_STEPS = 30
+
+_STRING = r""" "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*' | `[^`]*` """
+_TOKEN = re.compile(
+    rf"""\#[^\r\n]*
+    | {_STRING}
+    | \{{ (?: {_STRING} | \#[^\r\n]* | [^"'`\#{{}}] )*+ \}}
+    | \[ (?: \#[^\r\n]* | [^\#\[\]] )*+ \]
+    | [0-9.][\w.]*
+    | [A-Za-z_:][\w:.]*
+    | \S""",
+    re.VERBOSE | re.DOTALL,
+)
+_NAME = re.compile(r"[A-Za-z_:]")
+_BEFORE_LABELS = frozenset({"by", "without", "on", "ignoring", "group_left", "group_right"})
+_KEYWORDS = _BEFORE_LABELS | {"and", "or", "unless", "atan2", "bool", "offset", "inf", "nan", "anchored", "smoothed"}
+
+
+@dataclass
+class Selector:
+    text: str
+    """As written, without its range."""
+    optional: bool = False
+    """Whether the query can give a value without it, as with either side of `or`."""
+
+
+@dataclass
+class _Group:
+    """What stands between one pair of parentheses."""
+
+    selectors: list[Selector] = field(default_factory=list)
+    has_alternatives: bool = False
+    excluding: bool = False
+    """After `unless`: these series only remove values."""
+
+
+def current_selectors(query: str) -> list[Selector]:
+    """The selectors whose present samples feed the answer: not those moved by `offset` or `@`."""
+    tokens = [token for token in _TOKEN.findall(query) if not token.startswith("#")]
+    groups = [_Group()]
+    position = 0
+    while position < len(tokens):
+        token, group = tokens[position], groups[-1]
+        word, following = token.lower(), _token_at(tokens, position + 1)
+        position += 1
+        found: list[Selector] = []
+        if word in _BEFORE_LABELS and following == "(":
+            while _token_at(tokens, position - 1) not in (")", ""):
+                position += 1
+        elif word in ("and", "or", "unless"):
+            group.has_alternatives |= word == "or"
+            group.excluding = word == "unless"
+        elif token == "(":
+            groups.append(_Group())
+        elif token == ")" and len(groups) > 1:
+            found = _close(groups.pop())
+        elif token.startswith("{"):
+            found = [Selector(token)]
+        elif _NAME.match(token) and word not in _KEYWORDS and following.lower() not in ("(", "by", "without"):
+            matchers = following if following.startswith("{") else ""
+            position += bool(matchers)
+            found = [Selector(token + matchers)]
+        if not groups[-1].excluding and not _is_moved_in_time(tokens, position):
+            groups[-1].selectors += found
+    return _distinct(_close(groups[0]))
+
+
+def _token_at(tokens: list[str], position: int) -> str:
+    return tokens[position] if position < len(tokens) else ""
+
+
+def _is_moved_in_time(tokens: list[str], position: int) -> bool:
+    position += _token_at(tokens, position).startswith("[")
+    return _token_at(tokens, position).lower() in ("offset", "@")
+
+
+def _close(group: _Group) -> list[Selector]:
+    for selector in group.selectors:
+        selector.optional |= group.has_alternatives
+    return group.selectors
+
+
+def _distinct(selectors: list[Selector]) -> list[Selector]:
+    optional: dict[str, bool] = {}
+    for selector in selectors:
+        optional[selector.text] = optional.get(selector.text, True) and selector.optional
+    return [Selector(*item) for item in optional.items()]
+
+
+def newest_sample_times(selector: Selector, labels: tuple[str, ...]) -> str:
+    """timestamp() gives a sample's own time only for a bare selector; otherwise the time of evaluation."""
+    names = (label if re.fullmatch(r"[A-Za-z_]\w*", label, re.ASCII) else json.dumps(label) for label in labels)
+    return f"max by ({', '.join(names)}) (timestamp({selector.text}))"
+
+
+def smoothed(query: str, window: float, percentile: float | None) -> str:
+    """Only series that still exist count, or a restarted exporter would give its node two."""
+    function = "avg_over_time(" if percentile is None else f"quantile_over_time({percentile / 100:g}, "
+    return f"{function}{_subquery(query, window)}) and {_enclosed(query)}"
+
+
+def coverage(query: str, window: float) -> str:
+    """The share of the window for which each series has a value."""
+    return f"count_over_time({_subquery(query, window)}) / {SMOOTHING_STEPS} and {_enclosed(query)}"
+
+
+def _subquery(query: str, window: float) -> str:
+    milliseconds = round(window * 1000)
+    return f"{_enclosed(query)}[{milliseconds}ms:{max(1, milliseconds // SMOOTHING_STEPS)}ms]"
+
+
+def _enclosed(query: str) -> str:
+    """The line break ends a trailing comment."""
+    return f"({query}\n)"
