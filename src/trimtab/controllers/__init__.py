@@ -1,0 +1,1 @@
+"""The loops that apply plans to a live cluster."""

@@ -1,0 +1,38 @@
+"""Evictions that a webhook answers with "later" and then carries out itself, as KubeVirt's live migration does."""
+
+import time
+
+from trimtab.controllers.mirror import ClusterMirror
+from trimtab.objects.pod import Pod
+
+REQUEST_ONLY = "descheduler.alpha.kubernetes.io/request-evict-only"
+IN_PROGRESS = "descheduler.alpha.kubernetes.io/eviction-in-progress"
+ASSUMED_SECONDS = 600.0
+"""How long a request counts while its pod does not have the IN_PROGRESS annotation."""
+
+
+class BackgroundEvictions:
+    def __init__(self, mirror: ClusterMirror, *, enabled: bool) -> None:
+        self._state, self._enabled = mirror.state, enabled
+        self._assumed_until: dict[str, float] = {}
+        if enabled:
+            mirror.listen(self._changed)
+
+    def allowed_for(self, pod: Pod) -> bool:
+        return self._enabled and REQUEST_ONLY in pod.annotations and not pod.finished
+
+    def assume(self, pod: Pod) -> None:
+        self._assumed_until[pod.uid] = time.monotonic() + ASSUMED_SECONDS
+
+    def includes(self, pod: Pod) -> bool:
+        if not self.allowed_for(pod):
+            return False
+        return IN_PROGRESS in pod.annotations or time.monotonic() < self._assumed_until.get(pod.uid, 0)
+
+    def pods(self) -> list[Pod]:
+        return list(filter(self.includes, self._state.pods.values())) if self._enabled else []
+
+    def _changed(self, old: object, new: object) -> None:
+        """Once the annotation has come it alone counts, so that its removal lets a failed eviction be tried again."""
+        if isinstance(old, Pod) and (not isinstance(new, Pod) or IN_PROGRESS in old.annotations):
+            self._assumed_until.pop(old.uid, None)

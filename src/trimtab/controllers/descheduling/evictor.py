@@ -1,0 +1,107 @@
+"""One call to the eviction API, with its effect on the live state, its log line and its event."""
+
+import asyncio
+import enum
+import logging
+from collections.abc import Coroutine
+from typing import Any
+
+from trimtab.config.policy import Policy
+from trimtab.controllers.descheduling.background import BackgroundEvictions
+from trimtab.controllers.descheduling.narration import describe, fields_of
+from trimtab.controllers.descheduling.observer import Observer, Result
+from trimtab.controllers.mirror import ClusterMirror
+from trimtab.kube import pods
+from trimtab.kube.client import ApiClient
+from trimtab.kube.errors import RequestError
+from trimtab.kube.events import EventRecorder
+from trimtab.objects.pod import Pod
+from trimtab.rebalance.history import Move
+from trimtab.rebalance.plan import Eviction
+
+log = logging.getLogger(__name__)
+
+COMPONENT = "sigs.k8s.io.descheduler"
+"""Upstream's name as a reporter of events, which people filter by."""
+
+_DOUBT_SECONDS = 10.0
+
+
+class Outcome(enum.Enum):
+    EVICTED = "evicted"
+    IN_BACKGROUND = "being evicted in the background"
+    IN_DOUBT = "in doubt"
+    """No reply came, so it may have been evicted."""
+    REFUSED = "refused"
+    """By a budget or a webhook, or the pod was gone."""
+    FAILED = "failed"
+
+
+_RESULTS: dict[Outcome, Result] = {
+    Outcome.EVICTED: "success",
+    Outcome.IN_BACKGROUND: "background",
+    Outcome.REFUSED: "blocked",
+    Outcome.IN_DOUBT: "error",
+    Outcome.FAILED: "error",
+}
+
+
+class Evictor:
+    def __init__(
+        self,
+        api: ApiClient,
+        mirror: ClusterMirror,
+        events: EventRecorder,
+        background: BackgroundEvictions,
+        observer: Observer,
+    ) -> None:
+        self._api, self._mirror, self._events, self._background = api, mirror, events, background
+        self._observer = observer
+
+    def evict(self, eviction: Eviction, policy: Policy) -> Coroutine[Any, Any, Outcome]:
+        """The pod is terminating in the live state from this call on, even before the result is awaited."""
+        self._mirror.assume(self._mirror.state.pods[eviction.pod.key].stopping())
+        return self._send(eviction, policy)
+
+    def is_unconfirmed(self, move: Move) -> bool:
+        """Whether the server still shows the pod as staying. A new replica is then not this move's replacement."""
+        pod = self._mirror.served(Pod, move.pod)
+        if pod is None or pod.uid != move.uid:
+            return False
+        return not (pod.terminating or pod.finished or self._background.includes(pod))
+
+    async def _send(self, eviction: Eviction, policy: Policy) -> Outcome:
+        pod = eviction.pod
+        with self._observer.eviction(eviction):
+            outcome, trouble = await self._call(eviction, policy)
+        self._observer.evicted(eviction, _RESULTS[outcome])
+        note = f"pod eviction from {pod.node_name} node by sigs.k8s.io/descheduler"
+        if outcome is Outcome.IN_DOUBT:  # the watch will tell
+            asyncio.get_running_loop().call_later(_DOUBT_SECONDS, self._mirror.forget, pod)
+        elif outcome is not Outcome.EVICTED:
+            self._mirror.forget(pod)
+        if outcome is Outcome.EVICTED:
+            log.info("evicted %s", describe(eviction), extra=fields_of(eviction))
+            self._events.record(pod, eviction.strategy, "Descheduled", note)
+        elif outcome is Outcome.IN_BACKGROUND:
+            log.info("evicting in the background %s", describe(eviction), extra=fields_of(eviction))
+            self._background.assume(pod)
+        else:
+            level = logging.WARNING if outcome is Outcome.REFUSED else logging.ERROR
+            log.log(level, "could not evict %s: %s", pod.key, trouble, extra=fields_of(eviction))
+            if policy.eviction_failure_event_notification:
+                self._events.record(pod, "EvictionFailed", "Descheduled", f"{note} failed: {trouble}", warning=True)
+        return outcome
+
+    async def _call(self, eviction: Eviction, policy: Policy) -> tuple[Outcome, str]:
+        try:
+            result = await pods.evict(self._api, eviction.pod, policy.grace_period_seconds)
+        except RequestError as error:
+            if error.may_have_landed:
+                return Outcome.IN_DOUBT, f"{error} (it may have been evicted all the same)"
+            return Outcome.FAILED, str(error)
+        if result.outcome is pods.Eviction.EVICTED:
+            return Outcome.EVICTED, ""
+        if result.outcome is pods.Eviction.IN_BACKGROUND and self._background.allowed_for(eviction.pod):
+            return Outcome.IN_BACKGROUND, ""
+        return Outcome.REFUSED, result.message

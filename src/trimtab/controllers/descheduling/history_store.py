@@ -1,0 +1,100 @@
+"""The ConfigMap that holds the move history and the pause switch."""
+
+import logging
+from urllib.parse import quote
+
+from msgspec.structs import replace
+
+from trimtab.errors import TrimtabError
+from trimtab.kube.client import ApiClient, Json
+from trimtab.kube.errors import ApiError, printable
+from trimtab.rebalance.history import History, decode_history, encode_history
+
+log = logging.getLogger(__name__)
+
+HISTORY_KEY, PAUSE_KEY = "history.json", "paused"
+MOST_BYTES = 900_000
+"""A ConfigMap holds 1 MiB, and its other keys need some of that."""
+
+_EMPTY = encode_history(History()).decode()
+
+
+class HistoryStore:
+    """Where the role does not allow the ConfigMap, it says so once and does nothing."""
+
+    def __init__(self, api: ApiClient, namespace: str, name: str) -> None:
+        self.paused = ""
+        """Why evictions are paused, as of the last `read`."""
+        self._api = api
+        self._metadata = {"namespace": namespace, "name": name}
+        self._title = f"the ConfigMap {namespace}/{name}"
+        self._collection = f"/api/v1/namespaces/{quote(namespace, safe='')}/configmaps"
+        self._path = f"{self._collection}/{quote(name, safe='')}"
+        self._stored: Json | None = None
+        self._text = _EMPTY
+        self._warned = False
+
+    async def read(self) -> History | None:
+        """The stored history, unless this process has seen it before. Raises TrimtabError if it can't be used."""
+        self._stored = None
+        try:
+            stored = await self._api.get(self._path)
+        except ApiError as error:
+            if error.status != 404:
+                self._do_without(error, "the move history is kept in memory only, and `trimtab pause` is not heard")
+                return None
+            stored = {"metadata": self._metadata}
+        data = stored.get("data") or {}
+        switch = printable(data.get(PAUSE_KEY, ""))
+        self.paused = "" if switch.lower() == "false" else switch
+        text = data.get(HISTORY_KEY, "").strip() or _EMPTY
+        try:
+            history = None if text == self._text else decode_history(text)
+        except TrimtabError as error:
+            cure = f"remove the key {HISTORY_KEY} from {self._title} to start afresh"
+            raise TrimtabError(f"evictions are stopped, as {error}; {cure}") from error
+        self._stored, self._text = stored, text
+        return history
+
+    async def write(self, history: History) -> bool:
+        """Over what was last read, if that was usable. False if another has written since: read, and try again."""
+        if self._stored is None or self._api.dry_run or (text := _bounded(history)) == self._text:
+            return True
+        body = self._stored | {"data": (self._stored.get("data") or {}) | {HISTORY_KEY: text}}
+        exists = "resourceVersion" in body["metadata"]
+        try:
+            self._stored = await (
+                self._api.put(self._path, body) if exists else self._api.create(self._collection, body)
+            )
+        except ApiError as error:
+            if error.status == 409 or (exists and error.status == 404):
+                return False
+            self._do_without(error, "the move history is kept in memory only")
+        else:
+            self._text = text
+        return True
+
+    def _do_without(self, error: ApiError, cost: str) -> None:
+        if error.status not in (403, 404):
+            raise error
+        if not self._warned:
+            self._warned = True
+            log.warning("%s; grant get, create and update on %s: %s", cost, self._title, error.message)
+
+
+def _bounded(history: History) -> str:
+    """Gives up what matters least until it fits: the good nodes, then finished moves, then the oldest of the rest."""
+    if len(data := encode_history(history)) <= MOST_BYTES:
+        return data.decode()
+    moves = [replace(move, good=frozenset()) for move in sorted(history.moves, key=lambda move: move.stage != "done")]
+    backoffs = sorted(history.backoffs.items(), key=lambda entry: entry[1].until)
+    streaks = sorted(history.hot_streaks.items(), key=lambda entry: entry[1])
+    while True:
+        kept = history.keeping(sorted(moves, key=lambda move: move.at))
+        data = encode_history(replace(kept, backoffs=dict(backoffs), hot_streaks=dict(streaks)))
+        if len(data) <= MOST_BYTES:
+            return data.decode()
+        if 10 * len(moves) >= len(backoffs) + len(streaks):  # a move takes about ten times the room of the others
+            del moves[: len(moves) // 8 + 1]
+        else:
+            del backoffs[: len(backoffs) // 8], streaks[: len(streaks) // 8]

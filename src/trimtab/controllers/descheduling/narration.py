@@ -1,0 +1,52 @@
+"""What a cycle says about its plan."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable
+
+from trimtab.rebalance.plan import Eviction, Skip
+
+log = logging.getLogger(__name__)
+
+DETAIL = 15
+"""The level of `-v=3`, between INFO and DEBUG."""
+
+
+def describe(eviction: Eviction) -> str:
+    pod, landing = eviction.pod, eviction.landing
+    text = f"{pod.key} from {pod.node_name or 'no node'} ({eviction.strategy}: {eviction.why})"
+    if landing.certainty == "unchecked":
+        return f"{text}; landing unchecked" + (f", likely on {landing.node}" if landing.node else "")
+    text = f"{text}; landing {landing.certainty} on {landing.node}"
+    return text if landing.certainty == "held" else f"{text}, confidence {landing.confidence:.2f}"
+
+
+def fields_of(eviction: Eviction) -> dict[str, str]:
+    """For structured logs."""
+    pod, landing = eviction.pod, eviction.landing
+    where = {"from": pod.node_name, "to": landing.node, "landing": landing.certainty}
+    return {"pod": pod.key, "strategy": eviction.strategy, "profile": eviction.profile, **where}
+
+
+def log_skips(skips: Iterable[Skip]) -> None:
+    causes: Counter[str] = Counter()
+    for skip in skips:
+        causes[skip.cause] += 1
+        fields = {"pod": skip.pod.key, "strategy": skip.strategy, "cause": skip.cause}
+        log.log(DETAIL, "%s stays (%s): %s", skip.pod.key, skip.strategy, skip.reason, extra=fields)
+    if causes:
+        totals = ", ".join(f"{cause} {count}" for cause, count in causes.most_common())
+        log.info("pods that stay, by cause (-v=3 names each): %s", totals)
+
+
+class Notes:
+    """Logs a note when it first appears, and not again while it holds."""
+
+    def __init__(self) -> None:
+        self._standing: set[str] = set()
+
+    def update(self, notes: list[str]) -> None:
+        for note in notes:
+            if note not in self._standing:
+                log.info("%s", note)
+        self._standing = set(notes)

@@ -1,0 +1,34 @@
+"""What a descheduling loop tells of its work."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Literal
+
+from trimtab.rebalance.plan import Eviction, EvictionPlan
+
+Result = Literal["success", "background", "blocked", "error"]
+
+
+class Observer:
+    """This one takes no notice. The context managers enclose the work that they are named after."""
+
+    def cycle(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def strategy(self, name: str, profile: str) -> AbstractContextManager[object]:
+        """Called in the planning thread."""
+        return nullcontext()
+
+    def eviction(self, eviction: Eviction) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def planned(self, plan: EvictionPlan) -> None:
+        pass
+
+    def evicted(self, eviction: Eviction, result: Result) -> None:
+        pass
+
+    def landed(self, *, kept: bool) -> None:
+        """Only for a landing that was checked."""
+
+    def switch_read(self, *, paused: bool) -> None:
+        pass

@@ -1,0 +1,1 @@
+"""Health, metrics and traces of a long-running process."""

@@ -1,0 +1,60 @@
+"""The metrics of one process."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+Values = Callable[[], Mapping[tuple[str, ...], float]]
+"""By label values."""
+
+
+def doubling(first: float, count: int) -> list[float]:
+    return [first * 2**step for step in range(count)]
+
+
+class Registry:
+    def __init__(self, disabled: Collection[str] = ()) -> None:
+        self._disabled = disabled
+        self._registry = CollectorRegistry()
+        self._sampled: list[tuple[str, str, Sequence[str], Values]] = []
+        ProcessCollector(registry=self._registry)
+
+    def counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(name, meaning, labels, registry=self._registry)
+
+    def gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(name, meaning, labels, registry=self._registry)
+
+    def histogram(self, name: str, meaning: str, buckets: Sequence[float], *labels: str) -> Histogram:
+        return Histogram(name, meaning, labels, registry=self._registry, buckets=buckets)
+
+    def sample(self, name: str, meaning: str, values: Values, *labels: str) -> None:
+        """A gauge that is worked out at each scrape, and costs nothing in between."""
+        self._sampled.append((name, meaning, labels, values))
+
+    def exposition(self) -> bytes:
+        return generate_latest(self)
+
+    def collect(self) -> Iterable[Metric]:
+        for family in (*self._registry.collect(), *self._take_samples()):
+            if (f"{family.name}_total" if family.type == "counter" else family.name) not in self._disabled:
+                yield _as_go_writes_it(family)
+
+    def _take_samples(self) -> Iterator[Metric]:
+        for name, meaning, labels, values in self._sampled:
+            family = GaugeMetricFamily(name, meaning, labels=labels)
+            for label_values, value in values().items():
+                family.add_metric(label_values, value)
+            yield family
+
+
+def _as_go_writes_it(family: Metric) -> Metric:
+    """No `_created` series, and `le="1"` rather than `le="1.0"`, which to Prometheus 2 is another series."""
+    family.samples = [sample for sample in family.samples if sample.name != f"{family.name}_created"]
+    for sample in family.samples:
+        if "le" in sample.labels:
+            sample.labels["le"] = sample.labels["le"].removesuffix(".0")
+    return family

@@ -1,0 +1,120 @@
+"""HTTPS on `--secure-port`."""
+
+import asyncio
+import ipaddress
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from http import HTTPStatus
+
+from aiohttp import web
+
+from trimtab.controllers.monitoring.access import DelegatedAccess
+from trimtab.controllers.monitoring.health import Health
+from trimtab.controllers.monitoring.registry import CONTENT_TYPE, Registry
+from trimtab.controllers.options import ServingOptions
+from trimtab.errors import InputError, TrimtabError
+from trimtab.kube.client import ApiClient
+from trimtab.kube.connection import Connection
+from trimtab.kube.errors import RequestError
+from trimtab.kube.kubeconfig import load_connection
+
+log = logging.getLogger(__name__)
+
+_REVIEW_SECONDS = 10.0
+_CLOSING_SECONDS = 0.5
+
+
+@asynccontextmanager
+async def serving(
+    options: ServingOptions, health: Health, registry: Registry, reviewer: Connection | None
+) -> AsyncIterator["Server"]:
+    """`reviewer` decides who may read what, unless the options name another server. With None, all is open."""
+    async with AsyncExitStack() as stack:
+        server = Server(options, health, registry)
+        if options.secure_port:
+            await server.open(stack, reviewer)
+        yield server
+
+
+class Server:
+    def __init__(self, options: ServingOptions, health: Health, registry: Registry) -> None:
+        self._options, self._health, self._registry = options, health, registry
+        self._access: DelegatedAccess | None = None
+        self._complaint = ""
+
+    async def open(self, stack: AsyncExitStack, reviewer: Connection | None) -> None:
+        from trimtab.controllers.monitoring.certificate import ServerTls  # slow to import
+
+        options = self._options
+        self._tls = ServerTls(options)
+        if reviewer:
+            # Clients of their own, so that callers can't use up the rate limit that bindings need.
+            files = (options.authentication_kubeconfig, options.authorization_kubeconfig)
+            clients = (ApiClient(load_connection(file) if file else reviewer) for file in files)
+            authentication, authorization = [await stack.enter_async_context(client) for client in clients]
+            self._access = DelegatedAccess(authentication, authorization, options)
+        # aiohttp would log the text of a malformed request, which may hold a token.
+        silent = logging.Logger("requests", logging.CRITICAL)
+        handler = web.Server(self._answer, logger=silent, access_log=None, handler_cancellation=True)
+        runner = web.ServerRunner(handler, shutdown_timeout=_CLOSING_SECONDS)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.SockSite(runner, _listen(options), ssl_context=self._tls.context).start()
+
+    async def trust_cluster_certificates(self) -> None:
+        """Call it once the API server answers."""
+        if self._access and (authority := await self._access.cluster_authority()):
+            self._tls.trust(authority)
+
+    async def _answer(self, request: web.BaseRequest) -> web.Response:
+        path = request.path
+        if path not in Health.PATHS and (path != "/metrics" or self._options.disable_metrics):
+            return _plain(HTTPStatus.NOT_FOUND)
+        if request.method not in ("GET", "HEAD"):
+            return _plain(HTTPStatus.METHOD_NOT_ALLOWED)
+        if (verdict := await self._judge(request)) is not HTTPStatus.OK:
+            return _plain(verdict)
+        if path == "/metrics":
+            return web.Response(body=self._registry.exposition(), headers={"Content-Type": CONTENT_TYPE})
+        query = request.query
+        status, text = self._health.answer(path, query.getall("exclude", []), verbose="verbose" in query)
+        return web.Response(status=status, text=text)
+
+    async def _judge(self, request: web.BaseRequest) -> HTTPStatus:
+        if self._access is None:
+            return HTTPStatus.OK
+        header, certificate = request.headers.get("Authorization", ""), request.get_extra_info("peercert")
+        try:
+            async with asyncio.timeout(_REVIEW_SECONDS):
+                return await self._access.judge(request.path, header, certificate)
+        except (RequestError, TimeoutError) as error:
+            if (complaint := str(error) or "the API server did not answer") != self._complaint:
+                log.warning("cannot review access to %s: %s", request.path, complaint)
+            self._complaint = complaint
+            return HTTPStatus.INTERNAL_SERVER_ERROR
+
+
+def _plain(status: HTTPStatus) -> web.Response:
+    return web.Response(status=status, text=f"{status.phrase}\n")
+
+
+def _listen(options: ServingOptions) -> socket.socket:
+    try:
+        address = ipaddress.ip_address(options.bind_address)
+    except ValueError:
+        raise InputError(f"--bind-address {options.bind_address!r} is not an IP address") from None
+    # As in Go, 0.0.0.0 takes in IPv6 too: a pod may have no other address.
+    both = address.is_unspecified and socket.has_dualstack_ipv6()
+    try:
+        return socket.create_server(
+            ("::" if both else str(address), options.secure_port),
+            family=socket.AF_INET6 if both or address.version == 6 else socket.AF_INET,
+            dualstack_ipv6=both,
+            reuse_port=options.permit_port_sharing,
+        )
+    except OSError as error:
+        where, cause = f"{address} port {options.secure_port}", os.strerror(error.errno or 0)
+        raise TrimtabError(f"cannot listen on {where}: {cause} (--secure-port=0 serves nothing)") from None

@@ -1,0 +1,168 @@
+"""One process: connect, mirror the cluster, lead, and run the scheduler, the descheduler or both."""
+
+import asyncio
+import gc
+import logging
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+
+from trimtab.config.scheduler import DEFAULT_SCHEDULER, SchedulerConfig, default_scheduler_config
+from trimtab.controllers.descheduling.evictor import COMPONENT
+from trimtab.controllers.descheduling.loop import DeschedulingLoop, DeschedulingOptions
+from trimtab.controllers.descheduling.observer import Observer
+from trimtab.controllers.descheduling.readings import Readings
+from trimtab.controllers.descheduling.taints import require_right_to_steer
+from trimtab.controllers.mirror import ClusterMirror, kinds_read_by
+from trimtab.controllers.monitoring.descheduling import DeschedulingMetrics
+from trimtab.controllers.monitoring.monitor import Monitor
+from trimtab.controllers.monitoring.scheduling import SchedulingMetrics
+from trimtab.controllers.monitoring.server import serving
+from trimtab.controllers.monitoring.tracing import Span, tracing
+from trimtab.controllers.monitoring.usage import report_usage_age
+from trimtab.controllers.options import ClientOptions, Election, ServingOptions
+from trimtab.controllers.scheduling.loop import SchedulingLoop
+from trimtab.controllers.stopping import run_until_signalled
+from trimtab.controllers.together import together
+from trimtab.kube.client import ApiClient
+from trimtab.kube.events import EventRecorder
+from trimtab.objects.usage import Metric
+from trimtab.placement.plugins.load_aware import LoadTarget
+from trimtab.placement.scheduler import Scheduler
+from trimtab.rebalance.planner import KINDS_READ
+
+log = logging.getLogger(__name__)
+
+DESCHEDULER_LEASE = "descheduler"
+COMPARED_WITH = (1, 34)
+"""The release of Kubernetes whose decisions Trimtab's are tested against."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProcessOptions:
+    client: ClientOptions
+    config: SchedulerConfig
+    schedules: bool
+    descheduling: DeschedulingOptions | None
+    election: Election | None
+    serving: ServingOptions
+
+
+def run_process(options: ProcessOptions) -> None:
+    """Returns after a one-shot cycle, or after tidying up on a signal."""
+    monitor = Monitor(options.serving)
+    with tracing(options.serving) as span:
+        run_until_signalled(_connect_and_run(options, monitor, span), monitor.health)
+
+
+async def _connect_and_run(options: ProcessOptions, monitor: Monitor, span: Span) -> None:
+    client = options.client
+    reviewer = client.connection if options.schedules else None  # the descheduler's metrics are open, as upstream
+    async with (
+        serving(options.serving, monitor.health, monitor.registry, reviewer) as server,
+        ApiClient(client.connection, qps=client.qps, burst=client.burst, dry_run=client.dry_run) as api,
+    ):
+        version = await api.server_version()
+        log.info("connected to %s at %s%s", version.text, api.connection.server, "; dry run" if api.dry_run else "")
+        if (version.major, version.minor) > COMPARED_WITH:
+            log.warning("the server is newer than %d.%d, which Trimtab was compared with", *COMPARED_WITH)
+        if options.descheduling and options.descheduling.mode.steer and not api.dry_run:
+            await require_right_to_steer(api)
+        await server.trust_cluster_certificates()
+        await _Process(api, options, monitor, span).run()
+
+
+class _Process:
+    def __init__(self, api: ApiClient, options: ProcessOptions, monitor: Monitor, span: Span) -> None:
+        self._api, self._options, self._monitor = api, options, monitor
+        kinds = kinds_read_by(options.config)
+        if options.descheduling:
+            kinds |= {*KINDS_READ, *kinds_read_by(default_scheduler_config(DEFAULT_SCHEDULER))}
+        self._mirror = ClusterMirror(api, optional=kinds, finished_pods=options.descheduling is not None)
+        monitor.follow_view(self._mirror.synced.is_set, self._mirror.stale_for)
+        self._placing = SchedulingMetrics(monitor.registry, options.config) if options.schedules else None
+        self._moving = DeschedulingMetrics(monitor.registry, span) if options.descheduling else Observer()
+
+    async def run(self) -> None:
+        """The mirror outlasts the work, which needs it while it tidies up."""
+        gc.disable()  # the first lists make much that lasts, and next to no garbage
+        mirroring, working = asyncio.create_task(self._mirror.run()), asyncio.create_task(self._work())
+        try:
+            await asyncio.wait([mirroring, working], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in (working, mirroring):
+                task.cancel()
+                await asyncio.wait([task])
+        for task in (mirroring, working):
+            if not task.cancelled():
+                task.result()
+
+    async def _work(self) -> None:
+        await self._mirror.synced.wait()
+        _settle_heap()
+        state = self._mirror.state
+        log.info("watching %d nodes and %d pods", state.nodes.count, len(state.pods))
+        async with self._monitor.leading(self._api, self._options.election) as leadership:
+            if leadership and leadership.took_over:  # the last leader's last bindings may not be in view yet
+                await self._mirror.catch_up()
+            report_usage_age(self._monitor.registry, state, self._metrics_read)
+            await self._lead()
+
+    async def _lead(self) -> None:
+        state, descheduling = self._mirror.state, self._options.descheduling
+        if descheduling is None:
+            async with self._scheduling(None) as scheduling:
+                await scheduling.run()
+            return
+        async with Readings(self._api, state, descheduling.policy_file) as readings:
+            if self._options.schedules:
+                async with self._scheduling(readings.targets) as scheduling:
+                    moving = self._deschedule_beside(scheduling, descheduling, readings)
+                    await together(scheduling.run(), readings.keep_fresh(), moving)
+            else:
+                async with self._descheduling(descheduling, readings, state.release) as loop:
+                    await (loop.run() if descheduling.interval else loop.run_once())
+
+    async def _deschedule_beside(
+        self, scheduling: SchedulingLoop, options: DeschedulingOptions, readings: Readings
+    ) -> None:
+        """The second lease keeps out a descheduler that still runs. Pods are placed while it is awaited."""
+        first = self._options.election
+        second = replace(first, name=DESCHEDULER_LEASE) if first and first.name != DESCHEDULER_LEASE else None
+        async with (
+            self._monitor.leading(self._api, second),
+            self._descheduling(options, readings, scheduling.release_hold) as loop,
+        ):
+            await loop.run()
+
+    @asynccontextmanager
+    async def _scheduling(self, targets: Mapping[Metric, LoadTarget] | None) -> AsyncIterator[SchedulingLoop]:
+        config = self._options.config
+        names = [profile.scheduler_name for profile in config.profiles]
+        log.info("placing the pods whose schedulerName is %s", " or ".join(names))
+        async with EventRecorder(self._api, names[0]) as events:
+            loop = SchedulingLoop(self._api, self._mirror, Scheduler(self._mirror.state, config, targets), events)
+            if self._placing:
+                self._placing.follow(loop)
+            yield loop
+
+    @asynccontextmanager
+    async def _descheduling(
+        self, options: DeschedulingOptions, readings: Readings, release_hold: Callable[[str], None]
+    ) -> AsyncIterator[DeschedulingLoop]:
+        async with EventRecorder(self._api, COMPONENT) as events:
+            yield DeschedulingLoop(
+                self._api, self._mirror, events, readings, self._options.config, options, release_hold, self._moving
+            )
+
+    def _metrics_read(self) -> list[Metric]:
+        options = self._options
+        aware = [each for each in options.config.profiles if options.schedules and "LoadAware" in each.scores]
+        of_profiles = [metric for profile in aware for metric in profile.args["LoadAware"].targets()]
+        return [*of_profiles, *(options.descheduling.policy_file.policy.metrics if options.descheduling else ())]
+
+
+def _settle_heap() -> None:
+    """Frozen objects are still freed when they are dropped, but no collection walks them again."""
+    gc.freeze()
+    gc.enable()

@@ -1,0 +1,1 @@
+"""The loop that places pending pods on a live cluster."""

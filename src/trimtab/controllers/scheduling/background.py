@@ -1,0 +1,38 @@
+"""Work that goes on beside the placing of pods."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any, NoReturn
+
+
+class Background:
+    """Unlike those of a TaskGroup, its tasks are given time to finish when their owner is cancelled."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._errors: asyncio.Queue[BaseException] = asyncio.Queue()
+
+    def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    async def first_error(self) -> NoReturn:
+        raise await self._errors.get()
+
+    async def finish(self, seconds: float) -> None:
+        """Cancels what is not done in time."""
+        try:
+            if self._tasks:
+                await asyncio.wait(self._tasks, timeout=seconds)
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            if self._tasks:
+                await asyncio.wait(self._tasks)
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._errors.put_nowait(error)

@@ -1,0 +1,234 @@
+"""Carries out bindings, many at a time."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from trimtab.controllers.mirror import ClusterMirror
+from trimtab.controllers.scheduling.background import Background
+from trimtab.controllers.scheduling.claim_api import ClaimError
+from trimtab.controllers.scheduling.device_claims import DeviceClaims, Reservation
+from trimtab.controllers.scheduling.extender import ExtenderClient, ExtenderError
+from trimtab.controllers.scheduling.extenders import Extenders
+from trimtab.controllers.scheduling.pact import Pact
+from trimtab.errors import TrimtabError
+from trimtab.kube import pods
+from trimtab.kube.client import ApiClient, path_of
+from trimtab.kube.errors import ApiError, RequestError
+from trimtab.kube.pacing import Backoff
+from trimtab.objects.device_claims import ResourceClaim
+from trimtab.objects.kinds import kind_of
+from trimtab.objects.pod import Pod
+from trimtab.placement.decisions import Binding
+from trimtab.placement.plugin import Claim
+from trimtab.placement.plugins.volume_binding import VolumeBinding, VolumeBindingFailed, binding_progress
+from trimtab.placement.scheduler import Scheduler
+
+log = logging.getLogger(__name__)
+
+MOST_IN_FLIGHT = 64
+_RESUME_AT = 48
+"""Placing goes on in batches, which is cheaper than one pod for each binding that ends."""
+
+Done = Callable[[str | None], None]
+"""Gets None once the pod is bound, and otherwise why it is not. By then all that was assumed is released."""
+
+
+class _NotBound(TrimtabError):
+    pass
+
+
+@dataclass(slots=True)
+class _Flight:
+    binding: Binding
+    done: Done
+    unwritten: list[Claim]
+    devices: Reservation | None
+    pact: Pact | None
+    task: asyncio.Task[None] | None = None
+    sent: bool = False
+    """From then on it can't be called off."""
+    busy: bool = False
+
+
+class Binder:
+    def __init__(
+        self,
+        api: ApiClient,
+        mirror: ClusterMirror,
+        scheduler: Scheduler,
+        extenders: Extenders,
+        background: Background,
+        may_write: Callable[[], None],
+    ) -> None:
+        self._api, self._mirror, self._scheduler, self._extenders = api, mirror, scheduler, extenders
+        self._background, self._may_write = background, may_write
+        self._flights: dict[str, _Flight] = {}
+        self.devices = DeviceClaims(api, mirror, may_write)
+        self._busy = 0
+        self._extender_slots = asyncio.Semaphore(MOST_IN_FLIGHT)
+        self.has_room = asyncio.Event()
+        """Clear while the API server has enough to do. Pods that wait for volumes or an extender don't count."""
+        self.has_room.set()
+
+    def start(self, binding: Binding, done: Done, pact: Pact | None = None) -> None:
+        """For a binding that the scheduler has just put in the state."""
+        volumes = [claim for claim in binding.claims if not isinstance(claim.after, ResourceClaim)]
+        for claim in volumes:
+            self._mirror.assume(claim.after)
+        self._mirror.assume(self._mirror.state.pods[binding.pod.key])
+        flight = self._flights[binding.pod.uid] = _Flight(binding, done, volumes, self.devices.open(binding), pact)
+        self._set_busy(flight, True)
+        flight.task = self._background.start(self._fly(flight))
+
+    def call_off(self, pod: Pod, why: str) -> bool:
+        """Whether the pod was being bound, and now will not be."""
+        flight = self._flights.get(pod.uid)
+        if flight is None or flight.task is None or flight.sent:
+            return False
+        flight.task.cancel()
+        self._end(flight, why)
+        return True
+
+    def call_off_waiting(self, why: str) -> None:
+        for flight in [flight for flight in self._flights.values() if flight.binding.pod.claim_keys]:
+            self.call_off(flight.binding.pod, why)
+
+    async def landed(self, pod: Pod) -> bool:
+        """Waits for a binding that is under way. Whether the pod is bound in the end."""
+        if (flight := self._flights.get(pod.uid)) and flight.task:
+            await asyncio.wait([flight.task])
+        current = self._mirror.state.pods.get(pod.key)
+        return current is not None and (current.uid, current.node_name) == (pod.uid, pod.node_name)
+
+    async def _fly(self, flight: _Flight) -> None:
+        binding = flight.binding
+        try:
+            if (binding.claims or binding.pod.spec.volumes) and not self._api.dry_run:
+                await self._write_claims(flight)
+                await self._await_volumes(flight)
+            if flight.devices and not self._api.dry_run:
+                flight.sent = True  # a write that was cut off could land after it had been undone
+                await self.devices.write(flight.devices)
+            await (self._send_with_gang(flight, flight.pact) if flight.pact else self._send(flight))
+        except (RequestError, ExtenderError, ClaimError, _NotBound) as error:
+            self._end(flight, f"Binding rejected: {error}")
+        except VolumeBindingFailed as error:
+            self._end(flight, f'running PreBind plugin "VolumeBinding": binding volumes: {error}')
+        else:
+            self._end(flight, None)
+
+    def _end(self, flight: _Flight, failure: str | None) -> None:
+        del self._flights[flight.binding.pod.uid]
+        self._set_busy(flight, False)
+        if failure is not None:
+            for claim in flight.unwritten:
+                self._mirror.forget(claim.after)
+            self._mirror.forget(flight.binding.pod)
+            if flight.pact:
+                flight.pact.leave(flight.binding.pod)
+        if flight.devices and failure is not None:
+            self._background.start(self._undo_devices(flight.devices, flight.done, failure))
+            return
+        if flight.devices:
+            self.devices.keep(flight.devices)
+        flight.done(failure)
+
+    async def _undo_devices(self, devices: Reservation, done: Done, failure: str) -> None:
+        await self.devices.undo(devices)
+        done(failure)
+
+    async def _write_claims(self, flight: _Flight) -> None:
+        while flight.unwritten:
+            obj, _, patch, subresource = flight.unwritten[0]
+            self._may_write()
+            answer = await self._api.patch(path_of(kind_of(obj), obj.namespace, obj.name, subresource), patch)
+            self._mirror.written(flight.unwritten.pop(0).after, answer["metadata"]["resourceVersion"])
+
+    async def _await_volumes(self, flight: _Flight) -> None:
+        pod, node = flight.binding.pod, flight.binding.node
+        placer = self._scheduler.placer_of(pod)
+        if VolumeBinding.name not in placer.profile.filters:
+            return
+        limit = placer.profile.args[VolumeBinding.name].bind_timeout_seconds
+        deadline, polls = time.monotonic() + limit, Backoff(0.05, 1.0)
+        while not binding_progress(placer.state, pod, node):
+            if time.monotonic() >= deadline:
+                raise VolumeBindingFailed(f"its claims were not bound within {limit}s")
+            with self._idle(flight):
+                await asyncio.sleep(polls.next_delay())
+
+    @contextmanager
+    def _idle(self, flight: _Flight) -> Iterator[None]:
+        self._set_busy(flight, False)
+        yield
+        self._set_busy(flight, True)
+
+    def _set_busy(self, flight: _Flight, busy: bool) -> None:
+        self._busy += busy - flight.busy
+        flight.busy = busy
+        if self._busy >= MOST_IN_FLIGHT:
+            self.has_room.clear()
+        elif self._busy <= _RESUME_AT:
+            self.has_room.set()
+
+    async def _send_with_gang(self, flight: _Flight, pact: Pact) -> None:
+        """The others may be bound already, so the pod keeps its room while a refused binding is tried again."""
+        flight.sent = False
+        with self._idle(flight):
+            if not await pact.join(flight.binding.pod):
+                raise _NotBound("too few members of its gang could be made ready for binding")
+        deadline, delays = time.monotonic() + pact.timeout, Backoff(0.2, 5.0)
+        while True:
+            try:
+                return await self._send(flight)
+            except (RequestError, ExtenderError) as error:
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise
+                log.warning("cannot bind pod %s yet, and keeping its room: %s", flight.binding.pod.key, error)
+            flight.sent = False
+            with self._idle(flight):
+                await asyncio.sleep(min(delays.next_delay(), left))
+
+    async def _send(self, flight: _Flight) -> None:
+        extender = None if self._api.dry_run else self._extenders.binder_of(flight.binding.pod)
+        if extender is None:
+            await self._bind(flight, None)
+            return
+        with self._idle(flight):  # a slow extender must not hold up the pods that it does not bind
+            async with self._extender_slots:
+                await self._bind(flight, extender)
+
+    async def _bind(self, flight: _Flight, extender: ExtenderClient | None) -> None:
+        pod, node = flight.binding.pod, flight.binding.node
+        self._may_write()
+        flight.sent = True
+        try:
+            if extender:
+                await extender.bind(pod, node)
+            elif (outcome := await pods.bind(self._api, pod, node)) is not pods.Binding.BOUND:
+                raise _NotBound(f"the pod is {outcome.value}")
+        except (RequestError, ExtenderError) as error:
+            if not error.may_have_landed or await self._node_in_the_end(pod) != node:
+                raise
+
+    async def _node_in_the_end(self, pod: Pod) -> str:
+        """After a binding whose fate is unknown. The pod keeps its room for as long as the server can't be asked."""
+        delays = Backoff(1.0, 10.0)
+        while True:
+            await asyncio.sleep(delays.next_delay())  # the server may still be at work on the binding
+            served = self._mirror.served(Pod, pod.key)
+            if served is None or served.uid != pod.uid:
+                return ""
+            if served.node_name:
+                return served.node_name
+            try:
+                live = await self._api.get(path_of(kind_of(pod), pod.namespace, pod.name))
+                return str(live["spec"].get("nodeName", "")) if live["metadata"]["uid"] == pod.uid else ""
+            except RequestError as error:
+                if isinstance(error, ApiError) and error.status == 404:
+                    return ""
+                log.warning("cannot tell yet whether pod %s was bound: %s", pod.key, error)

@@ -1,0 +1,109 @@
+"""The requests that concern ResourceClaims."""
+
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from trimtab.errors import TrimtabError
+from trimtab.kube.client import ApiClient, path_of
+from trimtab.kube.errors import ApiError
+from trimtab.kube.protobuf import PROTOBUF, with_finalizers
+from trimtab.objects.device_claims import FINALIZER, ResourceClaim
+from trimtab.objects.kinds import KINDS
+from trimtab.objects.pod import Pod
+from trimtab.placement.devices.extended import resources_behind, uses_of
+
+_CLAIMS, _PODS = KINDS["ResourceClaim"], KINDS["Pod"]
+
+
+class ClaimError(TrimtabError):
+    pass
+
+
+class ClaimApi:
+    """A change is refused with a 409 if the claim is no longer at the version given. Each returns the new version."""
+
+    def __init__(self, api: ApiClient, may_write: Callable[[], None]) -> None:
+        self._api, self._may_write = api, may_write
+
+    async def get(self, namespace: str, name: str) -> ResourceClaim | None:
+        found = await self._get(path_of(_CLAIMS, namespace, name))
+        return None if found is None else msgspec.convert(found, ResourceClaim)
+
+    async def is_bound(self, pod: Pod) -> bool:
+        live = await self._get(path_of(_PODS, pod.namespace, pod.name))
+        return live is not None and live["metadata"]["uid"] == pod.uid and bool(live["spec"].get("nodeName"))
+
+    async def set_finalizers(self, claim: ResourceClaim, finalizers: tuple[str, ...]) -> ResourceClaim:
+        try:
+            return await self._patch(claim, "", {"metadata": {**_version_of(claim), "finalizers": finalizers}})
+        except ApiError as error:
+            if error.status != 422 or not claim.spec.devices.config:
+                raise
+        # JSON respells a driver's opaque parameters, which the server takes for a change to the immutable spec.
+        path = path_of(_CLAIMS, claim.namespace, claim.name)
+        try:
+            stored = await self._api.request("GET", path, content_type=PROTOBUF)
+            changed = with_finalizers(stored, finalizers, claim.resource_version)
+        except ValueError as error:
+            raise ClaimError(f"cannot set the finalizers of claim {claim.key}: {error}") from error
+        self._may_write()
+        return self._api.decode(await self._api.request("PUT", path, changed, content_type=PROTOBUF), ResourceClaim)
+
+    async def set_status(self, claim: ResourceClaim, status: dict[str, Any]) -> ResourceClaim:
+        return await self._patch(claim, "status", {"metadata": _version_of(claim), "status": status})
+
+    @staticmethod
+    def name_for(pod: Pod) -> str:
+        """Chosen here and not by the server, so that the claim can be found if the reply is lost."""
+        return f"{pod.name[:200].rstrip('.-')}-extended-resources-{secrets.token_hex(4)}"
+
+    async def create(self, claim: ResourceClaim, name: str) -> ResourceClaim:
+        """With its finalizer, which saves a write."""
+        metadata = msgspec.structs.replace(claim.metadata, name=name, finalizers=(FINALIZER,))
+        body = {"apiVersion": _CLAIMS.api_version, "kind": _CLAIMS.name, "metadata": metadata, "spec": claim.spec}
+        self._may_write()
+        made = await self._api.create(path_of(_CLAIMS, claim.namespace), msgspec.to_builtins(body))
+        return msgspec.convert(made, ResourceClaim)
+
+    async def delete(self, claim: ResourceClaim) -> None:
+        if FINALIZER in claim.metadata.finalizers:
+            await self.set_finalizers(claim, tuple(each for each in claim.metadata.finalizers if each != FINALIZER))
+        self._may_write()
+        try:
+            await self._api.delete(path_of(_CLAIMS, claim.namespace, claim.name), {"preconditions": {"uid": claim.uid}})
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    async def tell_kubelet(self, pod: Pod, claim: ResourceClaim) -> None:
+        """Which container gets which devices of the claim for its extended resources."""
+        mappings = [
+            {"containerName": use.container, "resourceName": use.resource, "requestName": use.request}
+            for use in uses_of(pod.spec, resources_behind(claim, pod.spec))
+        ]
+        status = {"extendedResourceClaimStatus": {"resourceClaimName": claim.name, "requestMappings": mappings}}
+        self._may_write()
+        path = path_of(_PODS, pod.namespace, pod.name, "status")
+        answer = await self._api.patch(path, {"metadata": {"uid": pod.uid}, "status": status})
+        if "extendedResourceClaimStatus" not in answer["status"]:
+            raise ClaimError("the API server has the feature gate DRAExtendedResource off")
+
+    async def _get(self, path: str) -> dict[str, Any] | None:
+        try:
+            return await self._api.get(path)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        return None
+
+    async def _patch(self, claim: ResourceClaim, subresource: str, patch: dict[str, Any]) -> ResourceClaim:
+        self._may_write()
+        answer = await self._api.patch(path_of(_CLAIMS, claim.namespace, claim.name, subresource), patch)
+        return msgspec.convert(answer, ResourceClaim)
+
+
+def _version_of(claim: ResourceClaim) -> dict[str, str]:
+    return {"resourceVersion": claim.resource_version}

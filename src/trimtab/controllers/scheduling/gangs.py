@@ -1,0 +1,167 @@
+"""Follows gangs between their turns: wakes them, moves their reservation, and reports how each attempt ended."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+from weakref import WeakValueDictionary
+
+from trimtab.controllers.scheduling.pact import Pact
+from trimtab.controllers.scheduling.queue import SchedulingQueue, Stage
+from trimtab.objects.groups import GROUP_KINDS, GroupId, group_of
+from trimtab.objects.node import Node
+from trimtab.objects.pod import Pod
+from trimtab.placement.decisions import SCHEDULER_ERROR, WAITING_FOR_GANG, Advice, Binding, Decision, Pending
+from trimtab.placement.gangs.gang import RESERVATION, Gang, gang_of
+from trimtab.placement.guard import PluginError
+from trimtab.placement.scheduler import Scheduler
+
+log = logging.getLogger(__name__)
+
+GangResult = Literal["scheduled", "unschedulable", "waiting", "error"]
+
+
+class GangAttempt(NamedTuple):
+    """How one try at placing a group ended. Durations are in seconds."""
+
+    group: GroupId
+    result: GangResult
+    """`waiting` is for a group that was not tried, such as one with too few members."""
+    number: int
+    members: int
+    """Those that waited."""
+    bound: int
+    deciding: float
+    duration: float
+    """With the bindings."""
+    since_queued: float
+
+
+class GangTurn:
+    """Tells of the attempt once the last of its bindings has ended."""
+
+    def __init__(
+        self,
+        gang: Gang,
+        decisions: Sequence[Decision],
+        queue: SchedulingQueue,
+        started: float,
+        watch: "GangWatch",
+    ) -> None:
+        """`gang` is as it was before the decisions."""
+        placed = [each.pod for each in decisions if isinstance(each, Binding)]
+        entries = [entry for each in decisions if (entry := queue.get(each.pod.key))]
+        self.group = gang.group
+        self.pact = watch.pact_for(gang, placed) if placed else None
+        self._gang, self._tell, self._started, self._deciding = gang, watch.tell, started, time.monotonic() - started
+        self._number = max((entry.attempts for entry in entries), default=1)
+        self._queued_at = min((entry.queued_at for entry in entries), default=started)
+        self._open, self._bound = len(placed), 0
+        if not placed:
+            reasons = {each.reason for each in decisions if isinstance(each, Pending)}
+            failure: GangResult = "error" if SCHEDULER_ERROR in reasons else "unschedulable"
+            self._end("waiting" if WAITING_FOR_GANG in reasons else failure)
+
+    def binding_ended(self, bound: bool) -> None:
+        self._open, self._bound = self._open - 1, self._bound + bound
+        if not self._open:
+            self._end("scheduled" if self._bound >= max(self._gang.lacking, 1) else "error")
+
+    def _end(self, result: GangResult) -> None:
+        now, gang = time.monotonic(), self._gang
+        durations = self._deciding, now - self._started, now - self._queued_at
+        self._tell(GangAttempt(gang.group, result, self._number, len(gang.waiting), self._bound, *durations))
+
+
+class GangWatch:
+    def __init__(self, scheduler: Scheduler, queue: SchedulingQueue) -> None:
+        self._scheduler, self._queue, self._reservations = scheduler, queue, scheduler.gangs.reservations
+        self._reservation = self._reservations.current
+        self._nodes_version = scheduler.state.nodes.version
+        self._due = False
+        self._pacts: WeakValueDictionary[GroupId, Pact] = WeakValueDictionary()
+        self.listeners: list[Callable[[GangAttempt], object]] = []
+
+    def pact_for(self, gang: Gang, placed: Sequence[Pod]) -> Pact:
+        pact = self._pacts.get(gang.group)
+        if pact is None or pact.holds:
+            pact = self._pacts[gang.group] = Pact(gang.terms.timeout)
+        pact.admit(placed, gang.lacking)
+        return pact
+
+    def decide(self, gang: Gang, advice: Mapping[str, Advice], *, may_preempt: bool) -> list[Decision]:
+        """Leaves out the members that the queue holds back, such as those whose claims have yet to be made."""
+        queued = [(pod, entry) for pod in gang.waiting if (entry := self._queue.get(pod.key))]
+        held_back = {pod.key for pod, entry in queued if entry.stage is Stage.GATED}
+        gangs, now = self._scheduler.gangs, time.time()
+        try:
+            with self._scheduler.state.trial() as keep:
+                decisions = gangs.decide(gang.group, now, advice, may_preempt=may_preempt, not_ready=held_back)
+                keep()
+        except PluginError as error:
+            log.warning("cannot place gang %s: %s", gang.group, error)
+            gangs.reservations.withdraw(gang.group)
+            retry_at = now + self._scheduler.config.max_backoff
+            return [
+                Pending(pod, str(error), frozenset(), SCHEDULER_ERROR, pod.nominated_node_name, retry_at)
+                for pod, _ in queued
+            ]
+        return decisions
+
+    def shortfall(self, turn: GangTurn) -> str:
+        """Ends the message of a member that could not be bound though others were. No binding can be undone."""
+        gang = gang_of(self._scheduler.state, turn.group)
+        if not (turn.pact and turn.pact.holds and gang.placed and gang.lacking):
+            return ""
+        return f"; gang {gang.group} is left under its minimum of {gang.terms.minimum}, and its bound members stay"
+
+    def tell(self, attempt: GangAttempt) -> None:
+        for listener in self.listeners:
+            listener(attempt)
+
+    def changed(self, old: Any, new: Any) -> None:
+        obj = new or old
+        if type(obj) is Pod:
+            self._pod_changed(old, new)
+        elif type(obj) is Node and self._nodes_version != self._scheduler.state.nodes.version:
+            self._nodes_version = self._scheduler.state.nodes.version
+            self._review_soon()
+        elif type(obj) in GROUP_KINDS and not (
+            old and new and (old.spec, old.annotations) == (new.spec, new.annotations)
+        ):
+            self._wake(lambda group: (group.kind, group.key) == (type(obj), obj.key))
+
+    def review(self) -> None:
+        """Call it before placing pods, so that freed room goes to the gang first, and after a gang's turn."""
+        if self._due:
+            self._due = False
+            self._reservations.review()
+        before, self._reservation = self._reservation, self._reservations.current
+        if before is not None and before is not self._reservation and before != self._reservation:
+            self._queue.wake(lambda pending: RESERVATION in pending.plugins, time.monotonic())
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old is None:  # a member that enters the queue starts a turn by itself
+            bears_on_others = new is not None and (bool(new.node_name) or not self._scheduler.manages(new))
+        else:
+            bears_on_others = new is None or _standing(old) != _standing(new)
+            if bears_on_others:
+                self._review_soon()
+        if bears_on_others and (groups := {group for pod in (old, new) if pod and (group := group_of(pod))}):
+            self._wake(groups.__contains__)
+
+    def _wake(self, concerned: Callable[[GroupId], bool]) -> None:
+        self._queue.wake(
+            lambda pending: (group := group_of(pending.pod)) is not None and concerned(group), time.monotonic()
+        )
+        self._review_soon()
+
+    def _review_soon(self) -> None:
+        if self._reservations.current and not self._due:
+            self._due = True
+            asyncio.get_running_loop().call_soon(self.review)
+
+
+def _standing(pod: Pod) -> object:
+    return pod.terminating, pod.finished, pod.labels, pod.annotations

@@ -1,0 +1,193 @@
+"""Keeps the status of PodGroups up to date, well behind the placing."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from trimtab.controllers.mirror import ClusterMirror
+from trimtab.kube.client import ApiClient, path_of
+from trimtab.kube.errors import ApiError, RequestError
+from trimtab.kube.listing import list_all
+from trimtab.objects.groups import CoschedulingPodGroup, GroupId, NativePodGroup, PodGroup, VolcanoPodGroup, group_of
+from trimtab.objects.kinds import KINDS
+from trimtab.objects.pod import Pod
+from trimtab.placement.decisions import SCHEDULER_ERROR, UNSCHEDULABLE, WAITING_FOR_GANG
+from trimtab.placement.scheduler import Scheduler, awaits_node
+
+log = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+
+_PAUSE_SECONDS = 0.5
+_RETRY_SECONDS = 5.0
+_RETRY_FORBIDDEN_SECONDS = 300.0
+_FINISHED = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
+_WITH_STATUS = (CoschedulingPodGroup, VolcanoPodGroup, NativePodGroup)
+_VOLCANO_CONDITIONS = ("Scheduled", "Unschedulable")
+
+
+class GroupStatusWriter:
+    """For groups whose members are this scheduler's. A status is written only if it differs from what is served."""
+
+    def __init__(
+        self, api: ApiClient, mirror: ClusterMirror, scheduler: Scheduler, may_write: Callable[[], None]
+    ) -> None:
+        self._api, self._mirror, self._scheduler, self._may_write = api, mirror, scheduler, may_write
+        self._due: set[GroupId] = set()
+        self._ended: dict[GroupId, list[Pod]] = {}
+        """Finished members, which the mirror may leave out."""
+        self._thinned: set[GroupId] = set()
+        """Those that have lost a member since then: it may have finished, and not been deleted."""
+        self._forbidden: set[type] = set()
+
+    async def run(self) -> None:
+        for kind in _WITH_STATUS:
+            for obj in self._mirror.state.all(kind):
+                self.changed(None, obj)
+        while True:
+            await asyncio.sleep(_PAUSE_SECONDS)
+            due, self._due = self._due, set()
+            for group in due:
+                await self._try(group)
+
+    def changed(self, old: Any, new: Any) -> None:
+        obj = new or old
+        if type(obj) in _WITH_STATUS:
+            self._due.add(GroupId(type(obj), obj.namespace, obj.name))
+        elif type(obj) is Pod and (group := group_of(obj)) and group.kind in _WITH_STATUS:
+            self._due.add(group)
+            if new is None and group.kind is not NativePodGroup and self._scheduler.manages(old):
+                self._thinned.add(group)
+
+    async def _try(self, group: GroupId) -> None:
+        assert group.kind is not None
+        try:
+            await self._update(group)
+        except RequestError as error:
+            status = error.status if isinstance(error, ApiError) else 0
+            if status not in (404, 409) and (status != 403 or group.kind not in self._forbidden):
+                log.warning("cannot update the status of PodGroup %s: %s", group, error)
+            if status == 403:
+                self._forbidden.add(group.kind)
+            delay = _RETRY_FORBIDDEN_SECONDS if status == 403 else _RETRY_SECONDS
+            asyncio.get_running_loop().call_later(delay, lambda: self._due.add(group))
+
+    async def _update(self, group: GroupId) -> None:
+        obj = group.kind and self._mirror.served(group.kind, group.key)
+        if not isinstance(obj, PodGroup):
+            self._ended.pop(group, None)
+            self._thinned.discard(group)
+            return
+        members = await self._members(group, obj)
+        if not members or not all(map(self._scheduler.manages, members)):
+            return
+        kind = self._mirror.kind_served(type(obj))
+        if not (changes := status_changes(obj, members, kind.api_version)):
+            return
+        patch = {"metadata": {"resourceVersion": obj.resource_version}, "status": changes}
+        self._may_write()
+        try:
+            await self._api.patch(path_of(kind, obj.namespace, obj.name, "status"), patch)
+        except ApiError as error:
+            if error.status != 404 or not isinstance(obj, VolcanoPodGroup):
+                raise
+            await self._api.patch(path_of(kind, obj.namespace, obj.name), patch)  # its CRD may have no subresource
+
+    async def _members(self, group: GroupId, obj: PodGroup) -> list[Pod]:
+        """As served: a binding that is under way does not count."""
+        if group in self._thinned or ((obj.status.succeeded or obj.status.failed) and group not in self._ended):
+            await self._list_ended(group)
+        ended = self._ended.get(group, ())
+        served = (self._mirror.served(Pod, pod.key) for pod in self._mirror.state.members_of(group))
+        return list({pod.key: pod for pod in (*ended, *served) if pod}.values())
+
+    async def _list_ended(self, group: GroupId) -> None:
+        self._thinned.discard(group)  # first, since another may go meanwhile
+        listed = list_all(self._api, KINDS["Pod"], namespace=group.namespace, field_selector=_FINISHED)
+        try:
+            self._ended[group] = [pod async for pod in listed if group_of(pod) == group]
+        except RequestError:
+            self._thinned.add(group)
+            raise
+
+
+def status_changes(obj: PodGroup, members: Sequence[Pod], api_version: str) -> Json:
+    """The fields of its status that are out of date."""
+    terms = obj.terms("")
+    minimum = max(terms.minimum if terms else 0, 1)
+    placed = sum(bool(pod.node_name) and pod.phase != "Failed" and not pod.terminating for pod in members)
+    trouble = None if placed >= minimum else _trouble(members)
+    if isinstance(obj, NativePodGroup):
+        return _native(obj, placed >= minimum, trouble, api_version)
+    phases = Counter(pod.phase for pod in members)
+    wanted: Json = {name.lower(): phases[name] for name in ("Running", "Succeeded", "Failed")}
+    if isinstance(obj, CoschedulingPodGroup):
+        wanted["phase"] = _coscheduling_phase(phases, placed, minimum)
+    else:
+        wanted["phase"] = _volcano_phase(phases, placed, minimum)
+        wanted |= _volcano_conditions(obj, placed >= minimum, trouble)
+    return {name: value for name, value in wanted.items() if value != getattr(obj.status, name)}
+
+
+def _trouble(members: Sequence[Pod]) -> tuple[str, str] | None:
+    """The reason and message that the first of its waiting members shows."""
+    for pod in sorted(filter(awaits_node, members), key=lambda pod: pod.key):
+        if (shown := pod.status.condition("PodScheduled")) and shown.status == "False":
+            return shown.reason, shown.message
+    return None
+
+
+def _coscheduling_phase(phases: Counter[str], placed: int, minimum: int) -> str:
+    if phases["Succeeded"] >= minimum:
+        return "Finished"
+    if phases["Running"] + phases["Succeeded"] >= minimum:
+        return "Running"
+    if placed >= minimum:
+        return "Scheduling"
+    if phases["Failed"] and placed + phases["Failed"] >= minimum:
+        return "Failed"
+    return "Unknown" if placed else "Pending"
+
+
+def _volcano_phase(phases: Counter[str], placed: int, minimum: int) -> str:
+    """Never `Pending`, which tells Volcano's job controller to create no pods."""
+    if placed >= minimum:
+        return "Completed" if phases["Succeeded"] == placed else "Running"
+    return "Unknown" if placed else "Inqueue"
+
+
+def _volcano_conditions(obj: VolcanoPodGroup, scheduled: bool, trouble: tuple[str, str] | None) -> Json:
+    if scheduled:
+        return _with_condition(obj, _VOLCANO_CONDITIONS, type="Scheduled", status="True", reason="Scheduled")
+    if trouble is None:
+        return {}
+    reason = "NotEnoughTasks" if trouble[0] == WAITING_FOR_GANG else "NotEnoughResources"
+    return _with_condition(
+        obj, _VOLCANO_CONDITIONS, type="Unschedulable", status="True", reason=reason, message=trouble[1]
+    )
+
+
+def _native(obj: NativePodGroup, scheduled: bool, trouble: tuple[str, str] | None, api_version: str) -> Json:
+    """Its condition tells of the first placing, so it never goes back to False."""
+    name = "PodGroupScheduled" if api_version.endswith("/v1alpha2") else "PodGroupInitiallyScheduled"
+    if any((each.get("type"), each.get("status")) == (name, "True") for each in obj.status.conditions or ()):
+        return {}
+    if scheduled:
+        return _with_condition(obj, (name,), type=name, status="True", reason="Scheduled", message="")
+    if trouble is None:
+        return {}
+    reason = SCHEDULER_ERROR if trouble[0] == SCHEDULER_ERROR else UNSCHEDULABLE
+    return _with_condition(obj, (name,), type=name, status="False", reason=reason, message=trouble[1])
+
+
+def _with_condition(obj: PodGroup, replaced: Sequence[str], **wanted: str) -> Json:
+    conditions = obj.status.conditions or ()
+    shown = next((each for each in conditions if each.get("type") == wanted["type"]), {})
+    if all(shown.get(name, "") == value for name, value in wanted.items()):
+        return {}
+    since = shown.get("lastTransitionTime") if shown.get("status") == wanted["status"] else None
+    condition = {**wanted, "lastTransitionTime": since or f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}
+    return {"conditions": (*(each for each in conditions if each.get("type") not in replaced), condition)}

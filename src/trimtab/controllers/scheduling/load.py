@@ -1,0 +1,54 @@
+"""Feeds the LoadAware plugin."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Collection
+
+from trimtab.config.plugin_args import LoadAwareArgs
+from trimtab.config.scheduler import SchedulerConfig
+from trimtab.controllers.together import together
+from trimtab.kube.client import ApiClient
+from trimtab.objects.usage import Metric, Reading
+from trimtab.state.cluster import ClusterState
+from trimtab.state.load import Loads
+from trimtab.usage.reader import UsageReader
+
+log = logging.getLogger(__name__)
+
+_NO_NODES_SECONDS = 1.0
+
+
+async def keep_load_fresh(
+    state: ClusterState, reader: UsageReader, metrics: Collection[Metric], interval: float, lag: float
+) -> None:
+    """Until cancelled. A metric that can't be read is forgotten, so that requests decide."""
+    loads, errors = state.index(Loads), dict.fromkeys(metrics, "")
+    patience = min((metric.max_age for metric in metrics), default=interval)
+    while True:
+        pause = interval if state.nodes.count else min(interval, _NO_NODES_SECONDS)
+        try:
+            async with asyncio.timeout(patience):
+                usage = await reader.read(metrics, state.nodes)
+        except TimeoutError:
+            usage = dict.fromkeys(metrics, Reading(taken_at=time.time(), error=f"no answer within {patience:g}s"))
+        for metric, reading in usage.items():
+            if reading.error:
+                loads.forget(metric)
+                if reading.error != errors[metric]:
+                    log.warning("placing by requests alone, as %s can't be read: %s", metric.name, reading.error)
+            else:
+                loads.measure({metric: reading}, lag)
+            errors[metric] = reading.error
+        await asyncio.sleep(pause)
+
+
+async def measure_for_profiles(api: ApiClient, state: ClusterState, config: SchedulerConfig) -> None:
+    """For each profile that enables LoadAware with metrics of its own."""
+
+    async def measure(args: LoadAwareArgs) -> None:
+        async with UsageReader(args.prometheus, api) as reader:
+            await keep_load_fresh(state, reader, args.targets(), args.interval, args.lag)
+
+    wanted = [profile.args["LoadAware"] for profile in config.profiles if "LoadAware" in profile.scores]
+    await together(*(measure(args) for i, args in enumerate(wanted) if args.metrics and args not in wanted[:i]))

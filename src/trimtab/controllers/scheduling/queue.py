@@ -1,0 +1,187 @@
+"""The pods that wait for a decision, and when each is due. Times are those of a monotonic clock."""
+
+import heapq
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from enum import Enum
+
+from trimtab.objects.pod import Pod
+from trimtab.placement.decisions import Pending
+from trimtab.placement.scheduler import queue_order
+
+FLUSH_SECONDS = 300.0
+"""After this long a pod is tried again whatever has happened, in case a change that helps it was not recognised."""
+
+
+class Stage(Enum):
+    """The values are those of the `queue` label of kube-scheduler's `scheduler_pending_pods`."""
+
+    ACTIVE = "active"
+    BACKOFF = "backoff"
+    PARKED = "unschedulable"
+    GATED = "gated"
+    TAKEN = "taken"
+    """Being decided or bound."""
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    key: str
+    order: tuple[int, float, str]
+    extended: bool
+    """Whether extenders have a say. Such pods wait in a line of their own."""
+    queued_at: float
+    stage: Stage = Stage.TAKEN
+    attempts: int = 0
+    ready_at: float = 0.0
+    ticket: int = -1
+    """Heap items with any other ticket are left over from an earlier stage."""
+    group: "_Group | None" = None
+
+    def stands_by(self, pending: Pending) -> bool:
+        """Whether it is gated, or parked for this very reason."""
+        parked_for = self.group and (self.group.pending.message, self.group.pending.nominated_node)
+        same = parked_for == (pending.message, pending.nominated_node) and not pending.gives_up
+        return same or self.stage is Stage.GATED
+
+
+@dataclass(slots=True, eq=False)
+class _Group:
+    """Pods that failed alike. They are asked about, and woken, as one."""
+
+    kind: Hashable
+    pending: Pending
+    flush_at: float
+    members: dict[str, Entry] = field(default_factory=dict)
+
+
+class SchedulingQueue:
+    def __init__(self, initial_backoff: float, max_backoff: float) -> None:
+        self._backoff = (initial_backoff, max_backoff)
+        self._entries: dict[str, Entry] = {}
+        self._active: dict[bool, list[tuple[tuple[int, float, str], int, Entry]]] = {False: [], True: []}
+        self._backing_off: list[tuple[float, int, Entry]] = []
+        self._groups: dict[Hashable, _Group] = {}
+        self._groups_by_plugins: dict[frozenset[str], dict[Hashable, _Group]] = {}
+        self._tickets = itertools.count()
+        self._end_of_line = 0.0
+
+    def get(self, key: str) -> Entry | None:
+        return self._entries.get(key)
+
+    def counts(self) -> Counter[Stage]:
+        return Counter(entry.stage for entry in self._entries.values())
+
+    @property
+    def has_parked(self) -> bool:
+        return bool(self._groups)
+
+    def has_active(self, extended: bool) -> bool:
+        return bool(self._active[extended])
+
+    def add(self, pod: Pod, now: float, *, gated: bool = False, extended: bool = False) -> None:
+        self.remove(pod.key)
+        entry = self._entries[pod.key] = Entry(pod.key, queue_order(pod), extended, now)
+        self._end_of_line = max(self._end_of_line, pod.created_at)
+        self._move(entry, Stage.GATED if gated else Stage.ACTIVE)
+
+    def remove(self, key: str) -> None:
+        if entry := self._entries.pop(key, None):
+            self._move(entry, Stage.TAKEN)
+
+    def pop(self, extended: bool = False) -> Entry | None:
+        """The pod of highest priority, and of those the oldest."""
+        heap = self._active[extended]
+        while heap:
+            _, ticket, entry = heapq.heappop(heap)
+            if ticket == entry.ticket:
+                self._move(entry, Stage.TAKEN)
+                entry.attempts += 1
+                return entry
+        return None
+
+    def take(self, entry: Entry) -> None:
+        """Out of turn, as when the turn of another member of its gang has come."""
+        if entry.stage is not Stage.TAKEN:
+            self._move(entry, Stage.TAKEN)
+            entry.attempts += 1
+
+    def failure_of(self, kind: Hashable | None) -> Pending | None:
+        """Why pods of this class don't fit, if nothing has happened since that could help them."""
+        group = self._groups.get(kind)
+        return group.pending if group else None
+
+    def park(self, entry: Entry, pending: Pending, kind: Hashable | None, now: float, wait: float | None) -> None:
+        """Until it is woken, or for `wait` seconds. Pods of one `kind` are parked together."""
+        if not self._is_taken(entry):
+            return
+        kind = entry.key if kind is None else kind
+        if kind not in self._groups:
+            group = _Group(kind, pending, now + min(FLUSH_SECONDS, FLUSH_SECONDS if wait is None else wait))
+            self._groups[kind] = self._groups_by_plugins.setdefault(pending.plugins, {})[kind] = group
+        self._move(entry, Stage.PARKED)
+        entry.ready_at, entry.group = now + self._delay(entry), self._groups[kind]
+        entry.group.members[entry.key] = entry
+
+    def back_off(self, entry: Entry, now: float) -> None:
+        """After an error, which may pass with no change in the cluster.
+
+        It goes behind its equals, or a pod that can never be bound would take the same room from them each time.
+        """
+        if self._entries.get(entry.key) is entry:
+            self._end_of_line = math.nextafter(self._end_of_line, math.inf)
+            entry.order = (entry.order[0], self._end_of_line, entry.key)
+            entry.ready_at = now + self._delay(entry)
+            self._move(entry, Stage.BACKOFF)
+
+    def wake(self, helped: Callable[[Pending], bool], now: float, unmoved: frozenset[str] = frozenset()) -> None:
+        for plugins, groups in list(self._groups_by_plugins.items()):
+            if not (plugins and plugins <= unmoved):
+                for group in [group for group in groups.values() if helped(group.pending)]:
+                    self._release(group, now)
+
+    def activate(self, key: str) -> None:
+        """Skips the rest of a pod's wait."""
+        if (entry := self._entries.get(key)) and entry.stage in (Stage.PARKED, Stage.BACKOFF):
+            self._move(entry, Stage.ACTIVE)
+
+    def advance(self, now: float) -> None:
+        """Lets time pass."""
+        for group in [group for group in self._groups.values() if group.flush_at <= now]:
+            self._release(group, now)
+        while self._backing_off and self._backing_off[0][0] <= now:
+            _, ticket, entry = heapq.heappop(self._backing_off)
+            if ticket == entry.ticket:
+                self._move(entry, Stage.ACTIVE)
+
+    def _is_taken(self, entry: Entry) -> bool:
+        return entry.stage is Stage.TAKEN and self._entries.get(entry.key) is entry
+
+    def _delay(self, entry: Entry) -> float:
+        first, longest = self._backoff
+        return min(first * 2.0 ** min(entry.attempts - 1, 40), longest)
+
+    def _release(self, group: _Group, now: float) -> None:
+        for entry in list(group.members.values()):
+            self._move(entry, Stage.ACTIVE if entry.ready_at <= now else Stage.BACKOFF)
+
+    def _move(self, entry: Entry, stage: Stage) -> None:
+        if group := entry.group:
+            entry.group = None
+            del group.members[entry.key]
+            if not group.members:
+                self._dissolve(group)
+        entry.stage, entry.ticket = stage, next(self._tickets)
+        if stage is Stage.ACTIVE:
+            heapq.heappush(self._active[entry.extended], (entry.order, entry.ticket, entry))
+        elif stage is Stage.BACKOFF:
+            heapq.heappush(self._backing_off, (entry.ready_at, entry.ticket, entry))
+
+    def _dissolve(self, group: _Group) -> None:
+        plugins = group.pending.plugins
+        del self._groups[group.kind], self._groups_by_plugins[plugins][group.kind]
+        if not self._groups_by_plugins[plugins]:
+            del self._groups_by_plugins[plugins]
