@@ -1,0 +1,84 @@
+"""The Python API, which the read-only commands use too. Nothing here writes to a cluster."""
+
+import os
+from collections.abc import Sequence
+
+from trimtab.config.policy import load_policy
+from trimtab.config.scheduler import load_scheduler_config
+from trimtab.errors import InputError, TrimtabError
+from trimtab.looking.blocking import wait_for
+from trimtab.looking.cluster import Cluster, Progress, silent
+from trimtab.looking.explaining import make_explanation
+from trimtab.looking.from_files import read_cluster
+from trimtab.looking.measuring import measure
+from trimtab.looking.planning import Rehearsal, make_plan
+from trimtab.looking.setup import Setup
+from trimtab.looking.snapshot import write_snapshot
+from trimtab.looking.what_if import WhatIf
+from trimtab.objects.sources import FilePath
+from trimtab.report.results import Explanation, Plan
+
+__all__ = [
+    "Cluster",
+    "Explanation",
+    "InputError",
+    "Plan",
+    "Setup",
+    "TrimtabError",
+    "WhatIf",
+    "explain",
+    "load",
+    "load_policy",
+    "load_scheduler_config",
+    "measure",
+    "plan",
+    "save",
+]
+
+
+def load(
+    *files: FilePath,
+    kubeconfig: FilePath | None = None,
+    context: str | None = None,
+    history_configmap: str = "trimtab-history",
+    progress: Progress = silent,
+) -> Cluster:
+    """Reads snapshots, kubectl output and manifests or, given none, lists the live cluster."""
+    if not all(isinstance(each, str | os.PathLike) for each in files):
+        raise TypeError("load takes each path as an argument of its own: load(*paths)")
+    if files and (kubeconfig or context):
+        raise InputError("give either files (-f) or a cluster (--kubeconfig, --context), not both")
+    if files:
+        progress("Reading files", 0, None)
+        return read_cluster(files)
+    from trimtab.kube.kubeconfig import load_connection  # slow to import, and files need no network
+    from trimtab.looking.live import read_live
+
+    connection = load_connection(os.fspath(kubeconfig) if kubeconfig else None, context=context)
+    namespace, _, name = history_configmap.rpartition("/")
+    return wait_for(read_live(connection, (namespace, name), progress))
+
+
+def plan(
+    cluster: Cluster, setup: Setup | None = None, what_if: WhatIf | None = None, *, progress: Progress = silent
+) -> Plan:
+    """What would be bound, preempted and evicted."""
+    return make_plan(Rehearsal(cluster, setup or Setup(), progress), what_if or WhatIf())
+
+
+def explain(
+    cluster: Cluster,
+    subjects: str | Sequence[str] = (),
+    setup: Setup | None = None,
+    *,
+    namespace: str = "",
+    progress: Progress = silent,
+) -> Explanation:
+    """Each subject is a pod, a workload or a node. With none, every pending pod (of `namespace`) is explained."""
+    names = [subjects] if isinstance(subjects, str) else subjects
+    return make_explanation(Rehearsal(cluster, setup or Setup(), progress), names, namespace)
+
+
+def save(cluster: Cluster, path: FilePath, *, progress: Progress = silent) -> None:
+    """Writes a snapshot that `load` reads. It holds usage only if the cluster has been through `measure`."""
+    write_snapshot(cluster, path, progress)

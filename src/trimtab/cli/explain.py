@@ -1,0 +1,52 @@
+"""`trimtab explain`."""
+
+import click
+
+from trimtab.cli import looking
+from trimtab.report.progress import progress_bar
+
+_EXAMPLES = """\b
+Examples:
+  trimtab explain
+  trimtab explain shop/web-7d4b9c-x2x9k --policy-config-file policy.yaml
+  trimtab explain -n shop deploy/web
+  trimtab explain node/node-3 --policy-config-file policy.yaml
+  trimtab explain -f cluster.json.gz -o json
+"""
+
+
+@click.command("explain", epilog=_EXAMPLES)
+@click.argument("subjects", nargs=-1, metavar="[NAMESPACE/POD | WORKLOAD | node/NAME]...")
+@click.option("-n", "--namespace", default="", metavar="NAME", help="Look for pods only there. Default: everywhere.")
+@looking.inputs
+@looking.mode
+@looking.presentation
+def command(
+    subjects: tuple[str, ...],
+    namespace: str,
+    files: tuple[str, ...],
+    kubeconfig: str | None,
+    context: str | None,
+    history_configmap: tuple[str, str],
+    policy_config_file: str | None,
+    config: str | None,
+    classic: bool,
+    steer: str,
+    role: str,
+    output: str,
+    every_row: bool,
+) -> None:
+    """Say why a pod is Pending and what would let it run, why a running pod moves or stays, or why a node is hot.
+
+    With nothing named, it explains every pending pod, each judged alone. A workload stands for its Pending pods or,
+    if it has none, for them all. Changes nothing.
+    """
+    from trimtab import api
+    from trimtab.report.explain_table import write_explanation
+
+    looking.refuse_second_stdin(*files, policy_config_file, config)
+    setup = looking.setup_from(policy_config_file, config, classic, steer, role)
+    with progress_bar() as progress:
+        cluster = looking.cluster_from(files, kubeconfig, context, history_configmap, progress)
+        explanation = api.explain(cluster, subjects, setup, namespace=namespace, progress=progress)
+    looking.show(explanation, write_explanation, output, every_row)

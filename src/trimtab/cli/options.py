@@ -1,0 +1,70 @@
+"""Flags that several commands share. Each is a decorator, and nothing here imports the engine."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import click
+
+from trimtab.report.text import printable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+PATH = click.Path(readable=False, allow_dash=True)
+"""Completes file names. The readers report a missing file, in the same words as any other fault in it."""
+
+files = click.option(
+    "-f",
+    "--filename",
+    "files",
+    type=PATH,
+    multiple=True,
+    help="A snapshot, kubectl output, a folder of them, or - for standard input. Repeatable.",
+)
+config = click.option("--config", type=PATH, help="A KubeSchedulerConfiguration: how pods are placed.")
+policy_config_file = click.option("--policy-config-file", type=PATH, help="A DeschedulerPolicy: which pods move.")
+kubeconfig = click.option("--kubeconfig", type=PATH, help="Default: $KUBECONFIG, ~/.kube/config, then the pod's own.")
+context = click.option("--context", metavar="NAME", help="The kubeconfig context. Default: the current one.")
+output = click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", show_default=True)
+classic = click.option("--classic", is_flag=True, help="Decide as the upstream descheduler does: no landing check.")
+steer = click.option(
+    "--steer",
+    type=click.Choice(["none", "taint"]),
+    default="none",
+    help="taint: guide kube-scheduler to a good node with temporary PreferNoSchedule taints.",
+)
+
+
+def _namespace_and_name(_context: click.Context, _option: click.Parameter, text: str) -> tuple[str, str]:
+    if not (match := re.fullmatch(r"(?:([a-z0-9][-a-z0-9]{0,62})/)?([a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?)", text)):
+        raise click.BadParameter(f"{text!r} is not NAME or NAMESPACE/NAME")
+    return match[1] or "", match[2]
+
+
+history_configmap = click.option(
+    "--history-configmap",
+    metavar="[NAMESPACE/]NAME",
+    default="trimtab-history",
+    show_default=True,
+    callback=_namespace_and_name,
+    help="Holds recent moves and the pause switch. Trimtab keeps it in its own namespace, or the context's.",
+)
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    """One decorator for several flags, which help lists in this order."""
+
+    def decorate(function: Function) -> Function:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+cluster = together(kubeconfig, context)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        click.echo(f"Warning: {printable(warning)}", err=True)

@@ -1,0 +1,89 @@
+"""`trimtab plan`."""
+
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from trimtab.cli import looking, options, report_option
+from trimtab.errors import InputError, TrimtabError
+from trimtab.report.progress import progress_bar
+from trimtab.report.text import counted
+
+_EXAMPLES = """\b
+Examples:
+  trimtab plan --policy-config-file policy.yaml
+  trimtab plan --policy-config-file policy.yaml --as descheduler --steer=taint
+  trimtab plan -f cluster.json.gz --drain us-east-1a --add-nodes node-7=3
+  trimtab plan --add release.yaml --scale shop/web=40 --fail-on-pending
+  trimtab plan --how-many shop/web -o json
+"""
+
+_what_if = options.together(
+    click.option("--drain", multiple=True, metavar="NODE|ZONE|SELECTOR", help="What if these nodes were drained."),
+    click.option("--add-nodes", multiple=True, metavar="NODE[=COUNT]", help="What if nodes like this one were added."),
+    click.option("--scale", multiple=True, metavar="[KIND/]NAMESPACE/NAME=COUNT", help="What if it had this size."),
+    click.option("--add", multiple=True, type=options.PATH, help="What if this manifest were applied."),
+    click.option("--how-many", metavar="POD|WORKLOAD|FILE", help="Count how many more like it would fit."),
+    click.option("--fail-on-pending", is_flag=True, help="Exit with 1 if any pod would stay Pending."),
+)
+
+
+@click.command("plan", epilog=_EXAMPLES)
+@looking.inputs
+@looking.mode
+@_what_if
+@looking.presentation
+@report_option.report
+def command(
+    files: tuple[str, ...],
+    kubeconfig: str | None,
+    context: str | None,
+    history_configmap: tuple[str, str],
+    policy_config_file: str | None,
+    config: str | None,
+    classic: bool,
+    steer: str,
+    role: str,
+    drain: tuple[str, ...],
+    add_nodes: tuple[str, ...],
+    scale: tuple[str, ...],
+    add: tuple[str, ...],
+    how_many: str | None,
+    fail_on_pending: bool,
+    output: str,
+    every_row: bool,
+    report: Path | None,
+) -> None:
+    """Show what would be bound, preempted and evicted now, in the files or in the live cluster. Changes nothing."""
+    from trimtab import api
+    from trimtab.looking.planning import Rehearsal, make_plan
+    from trimtab.report.plan_table import write_plan
+
+    looking.refuse_second_stdin(*files, *add, policy_config_file, config, how_many)
+    setup = looking.setup_from(policy_config_file, config, classic, steer, role)
+    new_nodes: Counter[str] = Counter()
+    for name, number in (_name_and_count("--add-nodes", text if "=" in text else f"{text}=1") for text in add_nodes):
+        new_nodes[name] += number
+    sizes = dict(_name_and_count("--scale", text) for text in scale)
+    what_if = api.WhatIf(drain=drain, add_nodes=new_nodes, scale=sizes, add=add, how_many=how_many)
+    with progress_bar() as progress:
+        cluster = looking.cluster_from(files, kubeconfig, context, history_configmap, progress)
+        plan = make_plan(rehearsal := Rehearsal(cluster, setup, progress), what_if)
+        if report:
+            from trimtab.report.html import write_page
+            from trimtab.report.html_plan import page_of_plan
+
+            write_page(page_of_plan(plan, setup.policy, rehearsal.usage, cluster.state(), rehearsal.state), report)
+    looking.show(plan, write_plan, output, every_row)
+    if fail_on_pending and (waiting := len(plan.pending) + len(plan.stranded)):
+        raise TrimtabError(f"{counted(waiting, 'pod')} would stay Pending")
+
+
+def _name_and_count(flag: str, text: str) -> tuple[str, int]:
+    name, _, digits = text.rpartition("=")
+    if not name or not digits.isdecimal():
+        raise InputError(f"{flag} takes a name, = and a whole number, not {text!r}")
+    if len(digits) > 9:
+        raise InputError(f"{flag}: the number for {name} is far too large")
+    return name, int(digits)

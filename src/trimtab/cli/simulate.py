@@ -1,0 +1,153 @@
+"""`trimtab simulate`."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from trimtab.cli import looking, options, report_option
+from trimtab.errors import InputError
+from trimtab.report.progress import progress_bar
+from trimtab.report.text import printable
+
+if TYPE_CHECKING:
+    from trimtab.simulation.comparison import Run, Scenario
+
+_MODES = ("classic", "predicted", "steered", "held")
+_EXAMPLES = """\b
+Modes:
+  classic    the upstream descheduler's decisions, with kube-scheduler
+  predicted  trimtab descheduler, with kube-scheduler
+  steered    trimtab descheduler --steer=taint, with kube-scheduler
+  held       trimtab run, as the cluster's scheduler
+
+\b
+Examples:
+  trimtab simulate -f cluster.json.gz --policy-config-file policy.yaml
+  trimtab simulate -f cluster.json.gz --policy-config-file a.yaml b.yaml --mode held
+  trimtab simulate -f cluster.json.gz --policy-config-file a.yaml --usage-trace day.csv
+"""
+
+
+def _seconds(_context: click.Context, _flag: click.Parameter, text: str | None) -> float | None:
+    from trimtab.objects.duration import parse_duration
+
+    try:
+        seconds = None if text is None else parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
+    if seconds is not None and seconds < 0:
+        raise click.BadParameter("it can't be negative")
+    return seconds
+
+
+def _percents(_context: click.Context, _flag: click.Parameter, texts: tuple[str, ...]) -> dict[str, float]:
+    percents = {}
+    for text in texts:
+        resource, _, number = text.partition("=")
+        try:
+            percents[resource] = float(number.removesuffix("%"))
+        except ValueError:
+            percents[resource] = math.nan
+        if resource not in ("cpu", "memory") or not 0 < percents[resource] <= 100:
+            raise click.BadParameter(f"{text!r} is not a percentage such as cpu=70 or memory=85")
+    return percents
+
+
+@click.command("simulate", epilog=_EXAMPLES)
+@options.files
+@click.option(
+    "--policy-config-file",
+    "policies",
+    type=options.PATH,
+    multiple=True,
+    required=True,
+    help="A DeschedulerPolicy. More may follow it, to be compared.",
+)
+@click.argument("more_policies", metavar="[POLICY]...", type=options.PATH, nargs=-1)
+@options.config
+@click.option(
+    "--mode", "modes", type=click.Choice(_MODES), multiple=True, default=_MODES, help="Repeatable. Default: all."
+)
+@click.option("--usage-trace", type=options.PATH, help="A CSV file of use over time: time,pod,node,cpu,memory.")
+@click.option("--duration", callback=_seconds, metavar="TIME", help="Default: the trace's length, or else 1h.")
+@click.option("--interval", callback=_seconds, metavar="TIME", default="5m", show_default=True, help="Between cycles.")
+@click.option(
+    "--metrics-lag", callback=_seconds, metavar="TIME", default="0s", show_default=True, help="The age of readings."
+)
+@click.option(
+    "--hot-above",
+    callback=_percents,
+    metavar="cpu|memory=PERCENT",
+    multiple=True,
+    help="What the score counts as hot. Default: the first policy's targets.",
+)
+@click.option("--seed", type=int, default=0, show_default=True, help="For kube-scheduler's random choices.")
+@options.output
+@report_option.report
+def command(
+    files: tuple[str, ...],
+    policies: tuple[str, ...],
+    more_policies: tuple[str, ...],
+    config: str | None,
+    modes: tuple[str, ...],
+    usage_trace: str | None,
+    duration: float | None,
+    interval: float,
+    metrics_lag: float,
+    hot_above: dict[str, float],
+    seed: int,
+    output: str,
+    report: Path | None,
+) -> None:
+    """Play a snapshot forward in memory, and compare policies and modes. It contacts nothing."""
+    from trimtab import api
+    from trimtab.looking.simulating import Playbook, scenario_for
+    from trimtab.report.comparison import as_json
+    from trimtab.simulation.comparison import compare
+
+    if not files:
+        raise InputError("give a cluster with -f; `trimtab snapshot` saves one with its usage")
+    looking.refuse_second_stdin(*files, *policies, *more_policies, config, usage_trace)
+    playbook = Playbook(
+        policies={path: api.load_policy(path) for path in (*policies, *more_policies)},
+        config=None if config is None else api.load_scheduler_config(config),
+        trace=usage_trace,
+        duration=duration,
+        interval=interval,
+        metrics_lag=metrics_lag,
+        hot_above=hot_above,
+        seed=seed,
+    )
+    with progress_bar() as progress:
+        scenario, warnings = scenario_for(api.load(*files, progress=progress), playbook)
+    options.warn(warnings)
+    with progress_bar() as progress:
+        runs = compare(scenario, playbook.policies, list(dict.fromkeys(modes)), progress)
+    if output == "json":
+        click.echo(as_json(scenario, runs, warnings))
+    else:
+        _show(scenario, runs)
+    if report:
+        from trimtab.report.html import write_page
+        from trimtab.report.html_runs import page_of_runs
+
+        headed = {f"{run.policy}: {run.mode}" if len(playbook.policies) > 1 else run.mode: run for run in runs}
+        write_page(page_of_runs("Trimtab simulation", scenario, headed, warnings), report)
+
+
+def _show(scenario: "Scenario", runs: "Sequence[Run]") -> None:
+    from rich.console import Console
+
+    from trimtab.report.comparison import closing_notes, describe_scenario, side_by_side
+
+    console = Console(highlight=False, markup=False, emoji=False)
+    console.print(describe_scenario(scenario), soft_wrap=True)
+    for policy in dict.fromkeys(run.policy for run in runs):
+        by_mode = {run.mode: run for run in runs if run.policy == policy}
+        console.print(f"\n{printable(policy)}", style="bold", soft_wrap=True)
+        console.print(side_by_side(by_mode))
+        for note in closing_notes(by_mode):
+            console.print(printable(note), soft_wrap=True)

@@ -1,0 +1,48 @@
+"""`trimtab snapshot`."""
+
+import click
+
+from trimtab.cli import looking, options
+from trimtab.errors import TrimtabError
+from trimtab.report.progress import progress_bar
+from trimtab.report.text import counted, printable
+
+_EXAMPLES = """\b
+Examples:
+  trimtab snapshot cluster.json.gz --policy-config-file policy.yaml
+  trimtab plan -f cluster.json.gz --policy-config-file policy.yaml
+  trimtab snapshot -f kubectl-dump.yaml shareable.json
+"""
+
+
+@click.command("snapshot", epilog=_EXAMPLES)
+@click.argument("file", type=options.PATH, default="-")
+@looking.inputs
+def command(
+    file: str,
+    files: tuple[str, ...],
+    kubeconfig: str | None,
+    context: str | None,
+    history_configmap: tuple[str, str],
+    policy_config_file: str | None,
+    config: str | None,
+) -> None:
+    """Save the cluster in FILE (default: standard output), with the usage that the policy or configuration measures.
+
+    Only the fields that Trimtab reads are saved: no Secret, environment value or command. FILE.gz is compressed.
+    """
+    from trimtab import api
+    from trimtab.looking.measuring import errors_in
+
+    looking.refuse_second_stdin(*files, policy_config_file, config)
+    setup = looking.setup_from(policy_config_file, config)
+    with progress_bar() as progress:
+        cluster = api.measure(looking.cluster_from(files, kubeconfig, context, history_configmap, progress), setup)
+    with progress_bar() as progress:
+        api.save(cluster, file, progress=progress)
+    options.warn([*setup.warnings, *cluster.warnings])
+    usage = counted(len(cluster.usage), "metric") if cluster.usage else "no usage (a policy says what to measure)"
+    where = "" if file == "-" else f" in {printable(file)}"
+    click.echo(f"Saved {counted(len(cluster.objects), 'object')} and {usage}{where}.", err=True)
+    if errors := errors_in(cluster.usage):
+        raise TrimtabError("; ".join(errors))

@@ -1,0 +1,1 @@
+"""The read-only work behind `plan`, `explain`, `snapshot` and `check`."""

@@ -1,0 +1,98 @@
+"""Finds what a user names."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from trimtab.errors import InputError
+from trimtab.objects.node import Node
+from trimtab.objects.pod import Pod
+from trimtab.objects.workloads import Namespace
+from trimtab.report.text import listed, suggestion
+from trimtab.state.cluster import ClusterState
+
+_SHORT_KINDS = {"deploy": "deployment", "sts": "statefulset", "rs": "replicaset", "ds": "daemonset"}
+_NODE_KINDS, _POD_KINDS = ("node", "nodes", "no"), ("pod", "pods", "po")
+_MOST_COMPARED = 5_000
+
+
+def find_subjects(
+    state: ClusterState, workloads: Callable[[], Mapping[str, list[Pod]]], name: str, namespace: str = ""
+) -> list[Node] | list[Pod]:
+    """A node, a pod, or a workload's pods: the Pending ones, if it has any. A pod's name wins over the others."""
+    kind, slash, rest = name.partition("/")
+    pods = _pods_named(state, name, namespace)
+    if not pods and (state.nodes.get(name) or (slash and kind in _NODE_KINDS)):
+        return [find_node(state, rest or name)]
+    if not pods and _workloads_named(known := workloads(), name, namespace):
+        replicas = sorted(find_workload(known, name, namespace)[1], key=lambda pod: pod.key)
+        return [pod for pod in replicas if not pod.node_name] or replicas
+    if not pods and name in (*_NODE_KINDS, *_POD_KINDS, *_SHORT_KINDS, *_SHORT_KINDS.values()):
+        raise InputError(f"there is nothing named {name!r}; join a kind and a name with a slash: {name}/NAME")
+    if not pods and (nodes := sorted(node.name for node in state.nodes if node.name.startswith(f"{name}."))):
+        raise InputError(f"there is no pod, workload or node {name!r}; did you mean {nodes[0]!r}?")
+    return [find_pod(state, name, "pod, workload or node", namespace)]
+
+
+def doubt_namespace(state: ClusterState, name: str) -> Iterator[str]:
+    """A misspelt namespace would otherwise get the good news that no pod is Pending."""
+    if name:
+        known = {pod.namespace for pod in state.pods.values()} | {each.name for each in state.all(Namespace)}
+        if name not in known:
+            yield str(_unknown("pod in the namespace", name, known))
+
+
+def find_node(state: ClusterState, name: str, what: str = "node") -> Node:
+    if node := state.nodes.get(name.removeprefix("node/")):
+        return node
+    raise _unknown(what, name, (node.name for node in state.nodes))
+
+
+def find_pod(state: ClusterState, name: str, what: str = "pod", namespace: str = "") -> Pod:
+    """By `namespace/name`, or by a name that only one namespace has. kubectl's `pod/` may come first."""
+    found = _pods_named(state, name, namespace)
+    if len(found) > 1:
+        raise InputError(f"{name!r} could be {listed([pod.key for pod in found])}; give NAMESPACE/POD")
+    if not found:
+        raise _unknown(what, f"{namespace}/{name}" if namespace and "/" not in name else name, state.pods)
+    return found[0]
+
+
+def find_workload(workloads: Mapping[str, list[Pod]], name: str, namespace: str = "") -> tuple[str, list[Pod]]:
+    """By `[kind/][namespace/]name`."""
+    found = _workloads_named(workloads, name, namespace)
+    if len(found) > 1:
+        raise InputError(f"{name!r} could be {listed(found)}; give KIND/NAMESPACE/NAME")
+    if not found:
+        error = _unknown("workload with pods named", name, (each.partition(" ")[2] for each in workloads))
+        raise InputError(f"{error}\nFor one that has no pod to copy, give its manifest (--add, --how-many).")
+    return found[0], workloads[found[0]]
+
+
+def _pods_named(state: ClusterState, name: str, namespace: str) -> list[Pod]:
+    kind, slash, rest = name.partition("/")
+    short = rest if slash and kind in _POD_KINDS else name
+    if pod := state.pods.get(name) or state.pods.get(short):
+        return [pod]
+    return [pod for pod in state.pods.values() if pod.name == short and namespace in ("", pod.namespace)]
+
+
+def _workloads_named(workloads: Iterable[str], name: str, namespace: str) -> list[str]:
+    first, slash, rest = name.partition("/")
+    kind = first.lower().removesuffix(".apps").removesuffix(".batch")
+    kind = _SHORT_KINDS.get(kind, kind.removesuffix("s"))
+
+    def is_meant(workload: str) -> bool:
+        own_kind, _, key = workload.partition(" ")
+        own_namespace, _, own_name = key.partition("/")
+        names = (key, own_name) if namespace in ("", own_namespace) else (key,)
+        return name in names or (bool(slash) and kind == own_kind.lower() and rest in names)
+
+    return sorted(filter(is_meant, workloads))
+
+
+def unknown_scheduler(pod: Pod) -> str:
+    return f"its scheduler, {pod.spec.scheduler_name}, is unknown (--config can describe it)"
+
+
+def _unknown(what: str, name: str, known: Iterable[str]) -> InputError:
+    likely = sorted(known, key=lambda each: name[:-2] not in each)[:_MOST_COMPARED]
+    return InputError(f"there is no {what} {name!r}{suggestion(name, likely)}")

@@ -1,0 +1,70 @@
+"""Which of Trimtab's commands a plan stands for, and with what configuration."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from trimtab.config.plugin_args import LoadAwareArgs
+from trimtab.config.policy import Policy
+from trimtab.config.scheduler import DEFAULT_SCHEDULER, SchedulerConfig, default_scheduler_config
+from trimtab.errors import InputError
+from trimtab.placement.plugins.load_aware import LoadAware
+from trimtab.rebalance.plan import Mode
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """By default, that of `trimtab run` with the same flags."""
+
+    policy: Policy | None = None
+    config: SchedulerConfig | None = None
+    classic: bool = False
+    steer: bool = False
+    as_descheduler: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.policy, Policy | None) or not isinstance(self.config, SchedulerConfig | None):
+            raise TypeError("a Setup takes what load_policy and load_scheduler_config return, not a path")
+        if isinstance(self.steer, str):  # or the flag's "none" would count as true
+            raise TypeError("steer is True or False")
+        if self.classic and self.steer:
+            raise InputError("--steer=taint can't be combined with --classic, which does not choose landings")
+
+    @cached_property
+    def places_pods(self) -> bool:
+        """Whether the profiles are Trimtab's own. Steering `default-scheduler` says that they are kube-scheduler's."""
+        profiles = self.config.profiles if self.config else ()
+        steers_them = self.steer and any(profile.scheduler_name == DEFAULT_SCHEDULER for profile in profiles)
+        return not (self.as_descheduler or steers_them)
+
+    @cached_property
+    def scheduler_config(self) -> SchedulerConfig:
+        return self.config or default_scheduler_config("trimtab" if self.places_pods else DEFAULT_SCHEDULER)
+
+    @property
+    def mode(self) -> Mode:
+        own = (profile.scheduler_name for profile in self.scheduler_config.profiles if self.places_pods)
+        return Mode(classic=self.classic, steer=self.steer, own_schedulers=frozenset(own))
+
+    @property
+    def load_aware(self) -> list[LoadAwareArgs]:
+        """The arguments of each profile that enables the plugin."""
+        return [each.args[LoadAware.name] for each in self.scheduler_config.profiles if LoadAware.name in each.scores]
+
+    @property
+    def lag(self) -> float:
+        if self.policy:
+            return self.policy.settings.load.lag
+        return max((args.lag for args in self.load_aware), default=0.0)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return (*(self.policy.warnings if self.policy else ()), *(self.config.warnings if self.config else ()))
+
+    def __str__(self) -> str:
+        command = "trimtab run" if self.places_pods else "trimtab descheduler"
+        command += " --classic" * self.classic + " --steer=taint" * self.steer
+        own = sorted(self.mode.own_schedulers)
+        parts = [f"Trimtab places pods whose schedulerName is {' or '.join(own)}"] if own else []
+        if DEFAULT_SCHEDULER not in own:
+            parts.append("kube-scheduler places the rest" if own else "kube-scheduler places pods")
+        return f"As `{command}`: {'; '.join(parts)}."

@@ -1,0 +1,1 @@
+"""Plans and explanations as tables and JSON."""

@@ -1,0 +1,137 @@
+"""Simulated runs side by side, as figures, JSON and a table."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from trimtab.objects.duration import format_duration
+from trimtab.objects.node import Node
+from trimtab.objects.pod import Pod
+from trimtab.report.text import counted, printable
+from trimtab.simulation.comparison import Run, Scenario
+from trimtab.simulation.score import HOT_NODE, SAME_NODE, STILL_PENDING, Limit, Outcome
+
+_WASTES = {SAME_NODE: "back on the same node", HOT_NODE: "onto a hot node", STILL_PENDING: "left Pending"}
+
+
+def describe_limits(limits: Mapping[str, Limit]) -> str:
+    parts = (
+        f"{f'{limit.percent:g} points above the mean' if limit.above_mean else f'above {limit.percent:g}%'} "
+        f"on {'CPU' if resource == 'cpu' else resource}"
+        for resource, limit in limits.items()
+    )
+    return f"A node is hot {' or '.join(parts)}."
+
+
+def describe_scenario(scenario: Scenario) -> str:
+    kinds, interval = Counter(map(type, scenario.objects)), format_duration(scenario.timing.interval)
+    return (
+        f"{counted(kinds[Node], 'node')}, {counted(kinds[Pod], 'pod')}, "
+        f"{counted(scenario.cycles, 'cycle')} {interval} apart. {describe_limits(scenario.limits)}"
+    )
+
+
+def describe_result(move: Outcome) -> str:
+    if move.waste:
+        return f"wasted: {_WASTES[move.waste]}"
+    if not move.landed_on:
+        return "not replaced"
+    certainty = move.eviction.landing.certainty
+    return "landed" if certainty == "unchecked" else f"landed ({certainty})"
+
+
+def figures(run: Run) -> dict[str, str]:
+    score, first, last = run.score, run.score.course[0], run.score.last
+    return {
+        "Evictions": f"{score.evictions:,}",
+        "Wasted evictions": f"{score.wasted:,}",
+        "Hot node-minutes": f"{score.hot_node_minutes:,.1f}",
+        "Hot nodes": f"{first.hot_nodes:,} → {last.hot_nodes:,}",
+        "Nodes in use": f"{first.nodes_in_use:,} → {last.nodes_in_use:,}",
+        "Pending pods": f"{first.pending:,} → {last.pending:,}",
+    }
+
+
+def side_by_side(runs: Mapping[str, Run]) -> Table:
+    """A column for each run, under its heading."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.add_column()
+    for heading in runs:
+        table.add_column(Text("\n".join(map(printable, heading.split("\n")))), justify="right", overflow="fold")
+    columns = [figures(run) for run in runs.values()]
+    for name in columns[0]:
+        table.add_row(name, *(column[name] for column in columns))
+        for waste, words in _WASTES.items() if name == "Wasted evictions" else ():
+            if any(run.score.waste[waste] for run in runs.values()):
+                table.add_row(f"  {words}", *(f"{run.score.waste[waste]:,}" for run in runs.values()), style="dim")
+    return table
+
+
+def closing_notes(runs: Mapping[str, Run]) -> Iterator[str]:
+    """The first note of each run's last cycle, which tends to say why a node stays hot."""
+    headings: dict[str, list[str]] = {}
+    for heading, run in runs.items():
+        if run.notes:
+            headings.setdefault(run.notes[0], []).append(heading)
+    return (f"At the end of {', '.join(names)}: {note}" for note, names in headings.items())
+
+
+def move_lines(move: Outcome) -> Text:
+    pod = move.eviction.pod
+    route = f"{pod.key}: {pod.node_name} → {move.landed_on or 'no node'}"
+    result = (describe_result(move), "red" if move.waste else "green")
+    return Text.assemble(f"  {printable(route)}, ", result, (f"\n    {printable(move.eviction.why)}", "dim"))
+
+
+def as_json(scenario: Scenario, runs: Iterable[Run], warnings: Sequence[str] = ()) -> str:
+    limits = {name: {"percent": each.percent, "aboveMean": each.above_mean} for name, each in scenario.limits.items()}
+    document = {
+        "seed": scenario.seed,
+        "cycles": scenario.cycles,
+        "intervalSeconds": scenario.timing.interval,
+        "hotAbove": limits,
+        "runs": [_run_as_json(run) for run in runs],
+        "warnings": list(warnings),
+    }
+    return json.dumps(document, separators=(",", ":"))
+
+
+def _run_as_json(run: Run) -> dict[str, Any]:
+    score = run.score
+    return {
+        "policy": run.policy,
+        "mode": run.mode,
+        "evictions": score.evictions,
+        "wasted": score.wasted,
+        "hotNodeMinutes": round(score.hot_node_minutes, 2),
+        "hotNodes": score.last.hot_nodes,
+        "nodesInUse": score.last.nodes_in_use,
+        "pending": score.last.pending,
+        "preempted": score.preempted,
+        "moves": [_move_as_json(move) for move in score.moves],
+        "skippedByCause": dict(Counter(cause for cause, _, _ in score.skips).most_common()),
+        "notes": run.notes,
+        "course": [
+            {"seconds": at, "hotNodes": hot, "nodesInUse": in_use, "pending": pending, "evictions": evictions}
+            for at, hot, in_use, pending, evictions in score.course
+        ],
+    }
+
+
+def _move_as_json(move: Outcome) -> dict[str, Any]:
+    eviction = move.eviction
+    return {
+        "seconds": move.at,
+        "pod": eviction.pod.key,
+        "strategy": eviction.strategy,
+        "why": eviction.why,
+        "from": eviction.pod.node_name,
+        "to": move.landed_on or None,
+        "landing": eviction.landing.certainty,
+        "waste": move.waste or None,
+    }

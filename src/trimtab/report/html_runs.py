@@ -1,0 +1,37 @@
+"""The report's page for simulated runs."""
+
+from collections.abc import Mapping, Sequence
+
+from trimtab.objects.duration import format_duration
+from trimtab.report.comparison import describe_result, describe_scenario, figures
+from trimtab.report.html import MoveRow, Page, Side, SkipRow
+from trimtab.simulation.comparison import Run, Scenario
+from trimtab.simulation.score import Outcome
+
+
+def page_of_runs(title: str, scenario: Scenario, runs: Mapping[str, Run], warnings: Sequence[str] = ()) -> Page:
+    sides = [_side(" ".join(heading.split("\n")), run) for heading, run in runs.items()]
+    return Page(
+        title=title, summary=describe_scenario(scenario), limits=scenario.limits, sides=sides, warnings=warnings
+    )
+
+
+def _side(heading: str, run: Run) -> Side:
+    return Side(
+        heading=heading,
+        figures=figures(run),
+        before=run.before,
+        after=run.after,
+        moves=[_row(move) for move in run.score.moves],
+        skips=[SkipRow(cause, pod, reason) for (cause, _, pod), reason in run.score.skips.items()],
+        notes=run.notes,
+        course=run.score.course,
+    )
+
+
+def _row(move: Outcome) -> MoveRow:
+    eviction, pod = move.eviction, move.eviction.pod
+    route = pod.key, pod.node_name, move.landed_on
+    return MoveRow(
+        format_duration(move.at), *route, eviction.strategy, eviction.why, describe_result(move), bool(move.waste)
+    )

@@ -1,0 +1,83 @@
+"""A plan, for people."""
+
+from collections.abc import Iterable
+
+from trimtab.report.page import Page
+from trimtab.report.results import Evicted, Plan, Room
+from trimtab.report.text import counted, listed
+
+
+def write_plan(page: Page, plan: Plan) -> None:
+    page.line(plan.mode)
+    page.bullets("What if", plan.what_if)
+    page.table("Bind", ["POD", "NODE"], ([each.pod, each.node] for each in plan.bindings))
+    page.table(
+        "Preempt",
+        ["POD", "NODE", "VICTIMS"],
+        ([each.pod, each.node, ", ".join(each.victims) or "none but those above"] for each in plan.preemptions),
+    )
+    page.table("Stay Pending", ["POD", "WHY"], _grouped(page, ((each.pod, each.message) for each in plan.pending)))
+    stranded = _grouped(page, ((each.pod, each.message) for each in plan.stranded))
+    page.table("Preempted, and their replacements stay Pending", ["POD", "WHY"], stranded)
+    page.table(
+        "Evict",
+        ["POD", "FROM", "TO", "LANDING", "WHY"],
+        (
+            [e.pod, e.source or "-", e.destination or "?", landing_of(e), f"{e.strategy}: {e.why}"]
+            for e in plan.evictions
+        ),
+    )
+    _write_skips(page, plan)
+    if plan.room:
+        _write_room(page, plan.room)
+    page.bullets("Notes", plan.notes)
+    page.bullets("Errors", plan.errors)
+    page.heading(_totals(plan))
+
+
+def landing_of(eviction: Evicted) -> str:
+    if eviction.taints:
+        return f"{eviction.landing} ({counted(len(eviction.taints), 'taint')})"
+    if eviction.confidence is not None and eviction.confidence < 1:
+        return f"{eviction.landing} ({int(100 * eviction.confidence)}%)"
+    return eviction.landing
+
+
+def room_for(room: Room) -> str:
+    return f"Room for {'' if room.limit else 'at least '}{room.count:,} more like {room.like}"
+
+
+def _grouped(page: Page, pairs: Iterable[tuple[str, str]]) -> list[list[str]]:
+    """Pods that have the same text share a row, unless every row is wanted."""
+    if page.most_rows is None:
+        return [list(pair) for pair in pairs]
+    groups: dict[str, list[str]] = {}
+    for pod, text in pairs:
+        groups.setdefault(text, []).append(pod)
+    return [[listed(pods, 1), text] for text, pods in groups.items()]
+
+
+def _write_skips(page: Page, plan: Plan) -> None:
+    if page.most_rows is None or len(plan.skipped) <= 5:
+        rows = ([each.pod, each.cause, f"{each.strategy}: {each.reason}"] for each in plan.skipped)
+        page.table("Not evicted", ["POD", "CAUSE", "WHY"], rows)
+        return
+    first = {each.cause: f"{each.pod}: {each.reason}" for each in reversed(plan.skipped)}
+    totals = ([cause, f"{number:,}", first[cause]] for cause, number in plan.skipped_by_cause.items())
+    page.table("Not evicted (--all lists each pod)", ["CAUSE", "PODS", "FOR EXAMPLE"], totals)
+
+
+def _write_room(page: Page, room: Room) -> None:
+    page.heading(room_for(room))
+    if room.nodes:
+        page.line(listed([f"{number:,} on {node}" for node, number in room.nodes.items()]), "  ")
+    if room.limit:
+        page.line(f"The next one: {room.limit}", "  ")
+
+
+def _totals(plan: Plan) -> str:
+    totals = (
+        f"Plan: {len(plan.bindings):,} to bind, {len(plan.preemptions):,} to preempt for, "
+        f"{len(plan.pending) + len(plan.stranded):,} left Pending, {len(plan.evictions):,} to evict."
+    )
+    return f"{totals} Nothing was changed."

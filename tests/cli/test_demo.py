@@ -1,0 +1,38 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from trimtab.cli.main import group
+
+
+def demo(*arguments):
+    return CliRunner().invoke(group, ["demo", *map(str, arguments)])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_trimtab_cools_more_with_fewer_evictions_and_wastes_none(seed):
+    classic, held = json.loads(demo("--seed", seed, "-o", "json").stdout)["runs"]
+    assert classic["course"][0] == held["course"][0]
+    assert held["course"][0]["hotNodes"] > 0
+    assert (held["hotNodes"], held["wasted"], held["pending"]) == (0, 0, 0)
+    assert held["hotNodeMinutes"] < classic["hotNodeMinutes"]
+    assert len(held["moves"]) == held["evictions"] < classic["evictions"]
+
+
+def test_the_seed_decides_the_outcome():
+    assert demo().stdout == demo("--seed", 0).stdout != demo("--seed", 1).stdout
+
+
+def test_the_table_and_the_report_show_the_moves_of_the_json(tmp_path):
+    move = json.loads(demo("-o", "json").stdout)["runs"][1]["moves"][0]
+    shown = demo("--report", tmp_path / "demo.html").stdout
+    assert f"{move['pod']}: {move['from']} → {move['to']}" in shown
+    assert move["why"] in shown
+    assert move["pod"] in (tmp_path / "demo.html").read_text()
+
+
+def test_a_report_in_a_missing_folder_is_bad_input(tmp_path):
+    result = demo("--report", tmp_path / "missing" / "demo.html")
+    assert result.exit_code == 2
+    assert "there is no folder" in result.stderr
