@@ -1,0 +1,92 @@
+{{/*
+Each process as YAML, from which its workload, roles and probes are all made, so that they can't disagree.
+`flags` is its whole command line: the chart's choices with cmdOptions over them.
+*/}}
+
+{{- define "trimtab.main" -}}
+{{- $values := .Values -}}
+{{- $schedules := ne $values.mode "descheduler" -}}
+{{- $deschedules := ne $values.mode "scheduler" -}}
+{{- $cron := and (not $schedules) (eq $values.kind "CronJob") -}}
+{{- $flags := dict "secure-port" (ternary 10259 10258 $schedules) -}}
+{{- if or $schedules $values.schedulerConfig -}}
+  {{- $_ := set $flags "config" "/etc/trimtab/scheduler.yaml" -}}
+{{- end -}}
+{{- if $deschedules -}}
+  {{- $_ := set $flags "policy-config-file" "/etc/trimtab/policy.yaml" -}}
+  {{- $_ := set $flags "history-configmap" (printf "%s/trimtab-history" .Release.Namespace) -}}
+{{- end -}}
+{{- if and $deschedules (not $cron) -}}
+  {{- $_ := set $flags "descheduling-interval" $values.deschedulingInterval -}}
+{{- end -}}
+{{- $_ := set $flags "leader-elect" (and (not $cron) $values.leaderElection.enabled) -}}
+{{- $flags = merge $flags (include "trimtab.leaseFlags" . | fromYaml) -}}
+{{- range $flag, $value := $values.cmdOptions -}}
+  {{- $_ := set $flags $flag $value -}}
+{{- end -}}
+name: {{ include "trimtab.fullname" . | quote }}
+component: main
+command: {{ eq $values.mode "both" | ternary "run" $values.mode }}
+schedules: {{ $schedules }}
+deschedules: {{ $deschedules }}
+cron: {{ $cron }}
+flags: {{ toJson $flags }}
+settings: {{ pick $values "replicas" "serviceAccount" "resources" "env" | toJson }}
+{{- end -}}
+
+{{- define "trimtab.leaseFlags" -}}
+{{- $election := .Values.leaderElection -}}
+{{- $configured := dict -}}
+{{- $name := "descheduler" -}}
+{{- if ne .Values.mode "descheduler" -}}
+  {{- $configured = .Values.schedulerConfig.leaderElection | default dict -}}
+  {{- $name = "trimtab" -}}
+  {{- range .Values.schedulerConfig.profiles -}}
+    {{- if eq (.schedulerName | default "default-scheduler") "default-scheduler" -}}
+      {{- $name = "kube-scheduler" -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+leader-elect-resource-name: {{ coalesce $election.resourceName $configured.resourceName $name | quote }}
+leader-elect-resource-namespace: {{ coalesce $election.resourceNamespace $configured.resourceNamespace "kube-system" | quote }}
+{{- range $key := list "leaseDuration" "renewDeadline" "retryPeriod" }}
+{{- with get $election $key }}
+leader-elect-{{ kebabcase $key }}: {{ quote . }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{- define "trimtab.nodeLifecycle" -}}
+{{- $values := .Values.nodeLifecycle -}}
+{{- $flags := dict "cloud-provider" $values.cloudProvider "secure-port" 10258 "leader-elect" true -}}
+{{- $_ := set $flags "leader-elect-resource-name" "trimtab-node-lifecycle" -}}
+{{- $_ := set $flags "leader-elect-resource-namespace" (.Values.leaderElection.resourceNamespace | default "kube-system") -}}
+{{- with $values.region -}}
+  {{- $_ := set $flags "cloud-region" . -}}
+{{- end -}}
+{{- range $flag, $value := $values.cmdOptions -}}
+  {{- $_ := set $flags $flag $value -}}
+{{- end -}}
+name: {{ include "trimtab.fullname" . }}-node-lifecycle
+component: node-lifecycle
+command: node-lifecycle
+flags: {{ toJson $flags }}
+settings: {{ toJson $values }}
+{{- end -}}
+
+{{- define "trimtab.processes" -}}
+- {{ include "trimtab.main" . | nindent 2 }}
+{{- if .Values.nodeLifecycle.enabled }}
+- {{ include "trimtab.nodeLifecycle" . | nindent 2 }}
+{{- end }}
+{{- end -}}
+
+{{/* These take a process. The first is empty for no. */}}
+{{- define "trimtab.elects" -}}
+{{- if not (has (index .flags "leader-elect" | toString | lower) (list "false" "f" "0")) }}yes{{ end -}}
+{{- end -}}
+
+{{- define "trimtab.account" -}}
+{{- $account := .settings.serviceAccount -}}
+{{- $account.name | default (ternary .name "" $account.create) | required "a service account that the chart does not create needs a name" -}}
+{{- end -}}

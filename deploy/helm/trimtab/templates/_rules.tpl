@@ -1,0 +1,112 @@
+{{/* What a process may do everywhere. Takes the root context and the process. */}}
+{{- define "trimtab.clusterRules" -}}
+{{- $policy := (first .).Values.deschedulerPolicy -}}
+{{- $process := last . -}}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, update]}
+{{- if eq $process.component "node-lifecycle" }}
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch, delete]}
+{{- else }}
+{{ include "trimtab.placementReads" . }}
+{{- end }}
+{{- if $process.schedules }}
+{{ include "trimtab.schedulerRules" . }}
+{{- end }}
+{{- if $process.deschedules }}
+{{ include "trimtab.deschedulerRules" . }}
+{{- if eq (toString $process.flags.steer) "taint" }}
+- {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+{{- end }}
+{{- $metricsServer := ($policy.metricsCollector).enabled }}
+{{- range $policy.metricsProviders }}
+{{- $metricsServer = or $metricsServer (eq .source "KubernetesMetrics") }}
+{{- end }}
+{{- if $metricsServer }}
+- {apiGroups: [metrics.k8s.io], resources: [nodes, pods], verbs: [list]}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* A descheduler reads all that a scheduler does, to work out where a pod would land. */}}
+{{- define "trimtab.placementReads" -}}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+- apiGroups: [""]
+  resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, replicationcontrollers, services]
+  verbs: [list, watch]
+- {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list, watch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+- apiGroups: [storage.k8s.io]
+  resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
+  verbs: [list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses, devicetaintrules, resourceclaims, resourceclaimtemplates, resourceslices]
+  verbs: [list, watch]
+- {apiGroups: [scheduling.k8s.io], resources: [podgroups, workloads], verbs: [list, watch]}
+- {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+{{- end -}}
+
+{{- define "trimtab.schedulerRules" -}}
+- {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
+- {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [patch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, create, update, patch, delete]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims/binding, resourceclaims/status], verbs: [patch]}
+- apiGroups: [scheduling.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io]
+  resources: [podgroups/status]
+  verbs: [patch]
+{{- /* Volcano's definition may have no status subresource. */}}
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+{{- end -}}
+
+{{- define "trimtab.deschedulerRules" -}}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+- {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [list, watch]}
+- {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list, watch]}
+{{- end -}}
+
+{{/* What it may do to single objects: a list of `namespace` and `rules`. RBAC can't limit `create` to a name. */}}
+{{- define "trimtab.namespacedRules" -}}
+{{- $root := first . -}}
+{{- $process := last . -}}
+{{- $flags := $process.flags -}}
+{{- if include "trimtab.elects" $process }}
+{{- $leases := list (get $flags "leader-elect-resource-name") }}
+{{- if $process.deschedules }}
+{{- $leases = $process.schedules | ternary (append $leases "descheduler" | uniq) $leases }}
+{{- end }}
+- namespace: {{ get $flags "leader-elect-resource-namespace" | quote }}
+  rules:
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: {{ toJson $leases }}, verbs: [get, update]}
+{{- end }}
+{{- if $process.schedules }}
+- namespace: kube-system
+  rules:
+    - {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get]}
+{{- end }}
+{{- if $process.deschedules }}
+{{- $history := get $flags "history-configmap" | splitList "/" }}
+- namespace: {{ initial $history | first | default $root.Release.Namespace | quote }}
+  rules:
+    - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+    - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ last $history | quote }}], verbs: [get, update]}
+{{- $policy := tpl (toYaml $root.Values.deschedulerPolicy) $root | fromYaml }}
+{{- $secrets := list ((($policy.trimtab).prometheus).basicAuth).passwordSecret }}
+{{- range $policy.metricsProviders }}
+{{- $secrets = append $secrets ((.prometheus).authToken).secretReference }}
+{{- end }}
+{{- range compact $secrets }}
+- namespace: {{ required "a Secret in deschedulerPolicy needs a namespace" .namespace | quote }}
+  rules:
+    - apiGroups: [""]
+      resources: [secrets]
+      resourceNames: [{{ required "a Secret in deschedulerPolicy needs a name" .name | quote }}]
+      verbs: [get]
+{{- end }}
+{{- end }}
+{{- end -}}

@@ -1,0 +1,137 @@
+# descheduler: moves pods, beside kube-scheduler. scheduler: places pods. both: the two in one process.
+mode: descheduler
+
+image:
+  # No image is published. Build deploy/Dockerfile, push it, and name it here.
+  repository: trimtab
+  tag: ""  # default: the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# CronJob or Deployment, in the mode descheduler. The other modes are always a Deployment.
+kind: CronJob
+
+# For a CronJob.
+schedule: "*/2 * * * *"
+timeZone: ""
+suspend: false
+startingDeadlineSeconds: null
+activeDeadlineSeconds: null
+ttlSecondsAfterFinished: null
+successfulJobsHistoryLimit: null
+failedJobsHistoryLimit: null
+
+# For a Deployment.
+deschedulingInterval: 5m
+replicas: 1
+leaderElection:
+  enabled: true
+  resourceName: ""  # default: the lease of the program that Trimtab replaces
+  resourceNamespace: ""  # default: kube-system
+  leaseDuration: ""
+  renewDeadline: ""
+  retryPeriod: ""
+
+# Flags without their dashes, such as `dry-run: true` or `steer: taint`. Roles, ports and probes follow them.
+cmdOptions: {}
+
+deschedulerPolicyAPIVersion: descheduler/v1alpha2
+# A DeschedulerPolicy without its apiVersion and kind.
+deschedulerPolicy:
+  profiles:
+    - name: default
+      pluginConfig:
+        - name: DefaultEvictor
+          args:
+            podProtections:
+              extraEnabled: [PodsWithPVC]
+        - name: LowNodeUtilization
+          args:
+            thresholds: {cpu: 20, memory: 20, pods: 20}
+            targetThresholds: {cpu: 50, memory: 50, pods: 50}
+        - name: RemovePodsViolatingNodeAffinity
+          args:
+            nodeAffinityType: [requiredDuringSchedulingIgnoredDuringExecution]
+        - name: RemovePodsViolatingInterPodAntiAffinity
+        - name: RemovePodsViolatingNodeTaints
+        - name: RemovePodsViolatingTopologySpreadConstraint
+      plugins:
+        balance:
+          enabled: [LowNodeUtilization, RemovePodsViolatingTopologySpreadConstraint]
+        deschedule:
+          enabled:
+            - RemovePodsViolatingInterPodAntiAffinity
+            - RemovePodsViolatingNodeAffinity
+            - RemovePodsViolatingNodeTaints
+
+# A KubeSchedulerConfiguration without its apiVersion and kind. Without `profiles`, Trimtab places the pods whose
+# schedulerName is trimtab. In the mode descheduler it describes the cluster's own scheduler.
+schedulerConfig: {}
+
+# A Deployment of its own, for clusters that have no cloud controller manager.
+nodeLifecycle:
+  enabled: false
+  cloudProvider: aws
+  region: ""
+  replicas: 1
+  cmdOptions: {}
+  env: []
+  serviceAccount:
+    create: true
+    name: ""
+    annotations: {}
+  resources:
+    requests: {cpu: 50m, memory: 256Mi}
+    limits: {memory: 256Mi}
+
+rbac:
+  create: true
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+
+# The metrics Service of a Deployment. A ServiceMonitor brings it along.
+service:
+  enabled: false
+serviceMonitor:
+  enabled: false
+  namespace: ""
+  additionalLabels: {}
+  interval: ""
+  # The certificate is self-signed unless cmdOptions has tls-cert-file.
+  insecureSkipVerify: true
+  serverName: ""
+  relabelings: []
+  metricRelabelings: []
+prometheusRule:
+  enabled: false
+  namespace: ""
+  additionalLabels: {}
+
+resources:
+  requests: {cpu: 500m, memory: 512Mi}
+  limits: {memory: 512Mi}
+env: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# The rest applies to every pod of the chart.
+priorityClassName: system-cluster-critical
+podSecurityContext:
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+  readOnlyRootFilesystem: true
+  runAsNonRoot: true
+  runAsUser: 1000
+nodeSelector: {}
+affinity: {}
+tolerations: []
+topologySpreadConstraints: []
+podAnnotations: {}
+podLabels: {}
+commonLabels: {}
+nameOverride: ""
+fullnameOverride: ""

@@ -1,0 +1,193 @@
+import re
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.chart import NAMESPACE, Helm, HelmError, only, pod_template
+from tests.support.manifests import decode, pod
+from tests.support.prometheus import Prometheus
+from tests.support.waiting import eventually
+from trimtab.config.policy import load_policy
+from trimtab.config.scheduler import default_scheduler_config, load_scheduler_config
+from trimtab.controllers.mirror import kinds_read_by
+from trimtab.controllers.monitoring.descheduling import DeschedulingMetrics
+from trimtab.controllers.monitoring.monitor import Monitor
+from trimtab.controllers.monitoring.scheduling import SchedulingMetrics
+from trimtab.controllers.monitoring.usage import report_usage_age
+from trimtab.controllers.options import ServingOptions
+from trimtab.objects.kinds import KINDS
+from trimtab.objects.usage import Metric
+from trimtab.rebalance.planner import KINDS_READ
+from trimtab.state.cluster import ClusterState
+
+SCHEDULER_READS = {"Node", "Pod"} | {kind.__name__ for kind in kinds_read_by(default_scheduler_config("trimtab"))}
+DESCHEDULER_READS = SCHEDULER_READS | {kind.__name__ for kind in KINDS_READ}
+
+
+@pytest.fixture
+def render(binaries, tmp_path):
+    return Helm(binaries, tmp_path).render
+
+
+def grants(objects, name="trimtab"):
+    """Each as its namespace, group, resource, object name and verb."""
+    roles = [each for each in objects if each["kind"].endswith("Role") and each["metadata"]["name"] == name]
+    return {
+        (role["metadata"].get("namespace"), group, resource, named, verb)
+        for role in roles
+        for rule in role["rules"]
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for named in rule.get("resourceNames", [None])
+        for verb in rule["verbs"]
+    }
+
+
+def verbs(objects, resource):
+    return {verb for _, _, granted, _, verb in grants(objects) if granted == resource}
+
+
+def named(objects, resource):
+    return {(namespace, name) for namespace, _, granted, name, _ in grants(objects) if granted == resource and name}
+
+
+def container(objects, kind="Deployment"):
+    return pod_template(only(objects, kind))["spec"]["containers"][0]
+
+
+@pytest.mark.parametrize(
+    ("mode", "kinds"), [("scheduler", SCHEDULER_READS), ("descheduler", DESCHEDULER_READS), ("both", KINDS)]
+)
+def test_a_role_lets_its_mode_list_and_watch_every_kind_that_it_reads(render, mode, kinds):
+    needed = {
+        (None, KINDS[name].api_version.rpartition("/")[0], KINDS[name].plural, None, verb)
+        for name in kinds
+        for verb in ("list", "watch")
+    }
+    assert needed - grants(render(mode=mode)) == set()
+
+
+def test_by_default_it_is_a_cron_job_that_can_only_evict_and_keep_its_history(render):
+    objects = render()
+    assert [each["kind"] for each in objects if each["kind"] in ("CronJob", "Deployment")] == ["CronJob"]
+    writes = {resource for _, _, resource, _, verb in grants(objects) if verb not in ("get", "list", "watch")}
+    assert writes == {"pods/eviction", "events", "configmaps"}
+    assert named(objects, "configmaps") == {(NAMESPACE, "trimtab-history")}
+    assert [each["metadata"]["name"] for each in objects if each["kind"] == "ConfigMap"] == ["trimtab"]
+    assert not verbs(objects, "secrets")
+
+
+def test_a_scheduler_can_neither_evict_nor_change_nodes(render):
+    objects = render(mode="scheduler")
+    assert (verbs(objects, "pods/eviction"), verbs(objects, "nodes")) == (set(), {"list", "watch"})
+
+
+def test_roles_ports_and_arguments_follow_the_flags(render):
+    flags = {"steer": "taint", "history-configmap": "ops/moves", "secure-port": 8443, "dry-run": None}
+    objects = render(kind="Deployment", cmdOptions=flags | {"kube-api-burst": 1000000})
+    assert verbs(objects, "nodes") == {"get", "list", "watch", "patch"}
+    assert named(objects, "configmaps") == {("ops", "moves")}
+    assert container(objects)["ports"] == [{"name": "https", "containerPort": 8443}]
+    assert {"--dry-run", "--kube-api-burst=1000000", "--descheduling-interval=5m"} <= set(container(objects)["args"])
+
+
+def test_only_the_sources_of_load_that_the_policy_names_can_be_read(render):
+    token = {"secretReference": {"namespace": "monitoring", "name": "token"}}
+    prometheus = {"source": "Prometheus", "prometheus": {"url": "https://prometheus", "authToken": token}}
+    objects = render(deschedulerPolicy={"metricsProviders": [prometheus]})
+    assert (named(objects, "secrets"), verbs(objects, "secrets")) == ({("monitoring", "token")}, {"get"})
+    assert "metrics.k8s.io" not in {grant[1] for grant in grants(objects)}
+
+    basic = {"basicAuth": {"username": "me", "passwordSecret": {"namespace": "ops", "name": "password"}}}
+    policy = {"metricsProviders": [{"source": "KubernetesMetrics"}], "trimtab": {"prometheus": basic}}
+    objects = render(deschedulerPolicy=policy)
+    assert named(objects, "secrets") == {("ops", "password")}
+    assert (None, "metrics.k8s.io", "pods", None, "list") in grants(objects)
+
+
+@pytest.mark.parametrize(
+    ("config", "lease"),
+    [
+        ({}, "trimtab"),
+        ({"podMaxBackoffSeconds": 20}, "trimtab"),
+        ({"profiles": [{"percentageOfNodesToScore": 50}]}, "kube-scheduler"),
+        ({"profiles": [{"schedulerName": "a"}, {"schedulerName": "default-scheduler"}]}, "kube-scheduler"),
+        ({"leaderElection": {"resourceName": "mine"}}, "mine"),
+    ],
+)
+def test_the_lease_in_the_role_is_the_one_that_the_configuration_implies(render, tmp_path, config, lease):
+    objects = render(mode="both", schedulerConfig=config)
+    (path := tmp_path / "scheduler.yaml").write_text(only(objects, "ConfigMap")["data"]["scheduler.yaml"])
+    assert load_scheduler_config(path).leader_election.resource_name == lease
+    assert named(objects, "leases") == {("kube-system", lease), ("kube-system", "descheduler")}
+
+
+def test_the_default_policy_loads_without_a_warning(render, tmp_path):
+    (path := tmp_path / "policy.yaml").write_text(only(render(), "ConfigMap")["data"]["policy.yaml"])
+    assert not load_policy(path).warnings
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"mode": "run"}, "mode"),
+        ({"deschedulerPolicies": {}}, "deschedulerPolicies"),
+        ({"deschedulingInterval": "0s"}, "deschedulingInterval"),
+        ({"mode": "both", "replicas": 2, "cmdOptions": {"leader-elect": False}}, "needs leader election"),
+        ({"serviceAccount": {"create": False}}, "needs a name"),
+        ({"prometheusRule": {"enabled": True}}, "needs kind: Deployment"),
+    ],
+)
+def test_bad_values_are_refused(render, values, message):
+    with pytest.raises(HelmError, match=message):
+        render(**values)
+
+
+def test_the_alerts_select_only_series_that_trimtab_has(render):
+    monitor, pod_of = Monitor(ServingOptions(secure_port=0)), decode(pod("p", on="n1"))
+    monitor.follow_view(lambda: True, lambda: 0)
+    SchedulingMetrics(monitor.registry, default_scheduler_config("trimtab"))
+    moving = DeschedulingMetrics(monitor.registry, lambda *_: nullcontext())
+    moving.evicted(SimpleNamespace(pod=pod_of, strategy="s", profile="p"), "error")
+    report_usage_age(monitor.registry, ClusterState(), lambda: [Metric(name="cpu", source="Prometheus")])
+    series = [sample for family in monitor.registry.collect() for sample in family.samples]
+
+    [group] = only(render(mode="both", prometheusRule={"enabled": True}), "PrometheusRule")["spec"]["groups"]
+    for rule in group["rules"]:
+        selectors = re.findall(r'(\w+)\{job="trimtab"(.*?)\}', rule["expr"])
+        assert selectors, rule["alert"]
+        for name, matchers in selectors:
+            wanted = set(re.findall(r'(\w+)="(.*?)"', matchers))
+            assert name == "up" or any(each.name == name and wanted <= each.labels.items() for each in series), name
+
+
+def test_prometheus_loads_the_alerts_and_raises_those_that_apply(render, binaries, tmp_path):
+    rules = only(render(mode="both", prometheusRule={"enabled": True}), "PrometheusRule")["spec"]
+    growth = iter(range(0, 10**9, 10))
+
+    def unwell():
+        count = next(growth)
+        samples = {
+            'scheduler_pending_pods{job="trimtab",queue="active"}': 500,
+            'scheduler_pending_pods{job="trimtab",queue="unschedulable"}': 1,
+            'scheduler_schedule_attempts_total{job="trimtab",result="error"}': count,
+            'descheduler_pods_evicted_total{job="trimtab",result="error"}': count,
+            'trimtab_landings_total{job="trimtab",outcome="missed"}': count,
+            'trimtab_landings_total{job="trimtab",outcome="kept"}': count,
+            'trimtab_usage_age_seconds{job="trimtab",metric="cpu"}': 1000,
+            'trimtab_view_stale_seconds{job="trimtab"}': 100,
+            'trimtab_paused{job="trimtab"}': 1,
+            'trimtab_last_cycle_timestamp_seconds{job="trimtab"}': 1,
+        }
+        return "\n".join(f"{series} {value}" for series, value in samples.items())
+
+    with Prometheus(binaries, tmp_path, rules=rules) as prometheus:
+
+        def raised():
+            return {each["metric"]["alertname"] for each in prometheus.query("ALERTS")}
+
+        prometheus.expose('up{job="trimtab"} 1\ntrimtab_paused{job="trimtab"} 0\ntrimtab_paused{job="other"} 1')
+        eventually(lambda: not raised())
+        prometheus.expose(unwell)
+        eventually(lambda: raised() == {rule["alert"] for rule in rules["groups"][0]["rules"]})
