@@ -1,0 +1,161 @@
+"""Each mode is installed by helm and run as its pod would be: its arguments, its files and only its own token."""
+
+import http.client
+import ssl
+
+import pytest
+
+from tests.support.chart import NAMESPACE, Helm, pod_template
+from tests.support.ec2 import REGION, Ec2Server, confine_aws
+from tests.support.manifests import manifest, node, pod, replica_set, taint
+from tests.support.processes import free_port
+from tests.support.scheduling import priority_classes, ranked
+from tests.support.waiting import eventually
+
+RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
+
+
+@pytest.fixture(autouse=True)
+def no_cloud(monkeypatch):
+    confine_aws(monkeypatch, f"http://127.0.0.1:{free_port()}")
+
+
+@pytest.fixture
+def helm(binaries, cluster, tmp_path):
+    cluster.create(manifest("Namespace", NAMESPACE, labels=RESTRICTED))
+    return Helm(binaries, tmp_path, cluster.kubeconfig)
+
+
+def start(cluster, kind="Deployment", name="trimtab"):
+    """The port is moved to loopback, and the mount to a folder."""
+    template = pod_template(cluster.get(kind, name, NAMESPACE))
+    spec, (container,) = template["spec"], template["spec"]["containers"]
+    admitted = {"metadata": {"name": name}, "spec": spec}
+    cluster.call("POST", cluster.path("Pod", NAMESPACE) + "?dryRun=All", admitted)
+    args = container["args"]
+    for volume, mount in zip(spec.get("volumes", []), container.get("volumeMounts", []), strict=True):
+        for file, text in cluster.get("ConfigMap", volume["configMap"]["name"], NAMESPACE)["data"].items():
+            (cluster.folder / file).write_text(text)
+        args = [arg.replace(mount["mountPath"], str(cluster.folder)) for arg in args]
+    assert f"--secure-port={container['ports'][0]['containerPort']}" in args
+    program, command = container["command"]
+    assert program == "trimtab"
+    env = {"KUBECONFIG": str(cluster.kubeconfig_of(spec["serviceAccountName"], NAMESPACE))}
+    port = free_port()
+    process = cluster.start_trimtab(command, *args, f"--secure-port={port}", "--bind-address=127.0.0.1", env=env)
+    process.port, process.container = port, container
+    return process
+
+
+def status_of(process, path, token=None):
+    tls = ssl.create_default_context()
+    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE  # as a kubelet probes
+    connection = http.client.HTTPSConnection("127.0.0.1", process.port, context=tls, timeout=10)
+    try:
+        connection.request("GET", path, headers={"Authorization": f"Bearer {token}"} if token else {})
+        return connection.getresponse().status
+    finally:
+        connection.close()
+
+
+def assert_healthy_to_the_end(process):
+    for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+        assert status_of(process, process.container[probe]["httpGet"]["path"]) == 200
+    process.terminate()
+    assert_ends_unhindered(process)
+
+
+def assert_ends_unhindered(process):
+    assert process.wait(60) == 0
+    assert "forbidden" not in process.log()
+    assert " ERROR " not in process.log()
+
+
+def create_misplaced_pod(cluster, **spec):
+    """`web-0` does not tolerate the taint of its node."""
+    cluster.create(node("tainted", taints=[taint("maintenance")]), node("free"))
+    owner = cluster.create(replica_set("web", **spec) | {"status": {"replicas": 2, "readyReplicas": 2}})
+    cluster.create(pod("web-0", on="tainted", owner=owner, **spec), pod("web-1", on="free", owner=owner, **spec))
+    return owner
+
+
+def test_the_cron_job_evicts_and_an_upgrade_keeps_its_history(cluster, helm):
+    create_misplaced_pod(cluster)
+    helm.install()
+    cluster.start_kubelets()
+    cluster.start_kube_scheduler()
+    cluster.start_controllers("replicaset")
+    assert_ends_unhindered(start(cluster, "CronJob"))
+    assert "web-0" not in cluster.placements()
+    history = cluster.get("ConfigMap", "trimtab-history", NAMESPACE)
+    assert "web" in history["data"]["history.json"]
+    helm.install(kind="Deployment")
+    assert cluster.get("ConfigMap", "trimtab-history", NAMESPACE) == history
+
+
+def test_the_descheduler_deployment_leads_and_evicts(cluster, helm):
+    create_misplaced_pod(cluster)
+    helm.install(kind="Deployment", cmdOptions={"steer": "taint"})
+    process = start(cluster)
+    process.wait_until(lambda: "web-0" not in cluster.placements())
+    assert cluster.get("Lease", "descheduler", "kube-system")["spec"]["holderIdentity"]
+    assert_healthy_to_the_end(process)
+
+
+def test_the_scheduler_binds_preempts_and_reviews_who_reads_its_metrics(cluster, helm):
+    cluster.create(node("n", cpu=2), *priority_classes(1, 2), ranked("low", 2, 1, on="n"))
+    cluster.create(ranked("high", 2, 2, schedulerName="trimtab"), pod("huge", 9, schedulerName="trimtab"))
+    helm.install(mode="scheduler")
+    cluster.start_kubelets()
+    process = start(cluster)
+    process.wait_until(lambda: cluster.placements() == {"high": "n", "huge": None})
+    eventually(lambda: cluster.get("Pod", "huge")["status"]["conditions"][0]["reason"] == "Unschedulable")
+    assert status_of(process, "/metrics", cluster.plane.token) == 200
+    assert_healthy_to_the_end(process)
+    assert {"Scheduled", "Preempted", "FailedScheduling"} <= {event["reason"] for event in cluster.list("Event")}
+
+
+def test_both_jobs_in_one_process_move_a_pod_and_place_its_successor(cluster, helm):
+    owner = create_misplaced_pod(cluster, schedulerName="trimtab")
+    for kind, plural in (("ServiceMonitor", "servicemonitors"), ("PrometheusRule", "prometheusrules")):
+        cluster.create(operator_kind(kind, plural))
+        cluster.path(kind, api_version="monitoring.coreos.com/v1")
+    helm.install(mode="both", serviceMonitor={"enabled": True}, prometheusRule={"enabled": True})
+    process = start(cluster)
+    process.wait_until(lambda: "web-0" not in cluster.placements())
+    cluster.create(pod("web-2", owner=owner, schedulerName="trimtab"))
+    process.wait_until(lambda: cluster.placements() == {"web-1": "free", "web-2": "free"})
+    assert_healthy_to_the_end(process)
+
+    monitor, service = (cluster.get(kind, "trimtab", NAMESPACE) for kind in ("ServiceMonitor", "Service"))
+    pod_labels = pod_template(cluster.get("Deployment", "trimtab", NAMESPACE))["metadata"]["labels"]
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert monitor["spec"]["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+    assert service["spec"]["selector"].items() <= pod_labels.items()
+
+
+def test_node_lifecycle_deletes_and_taints(cluster, helm, monkeypatch, tmp_path):
+    with Ec2Server(tmp_path) as server:
+        confine_aws(monkeypatch, server.url)
+        account = server.empty_account()
+        for state in ("terminated", "stopped"):
+            cluster.create(node(state, ready=False, providerID=account.provider_id(state)))
+        helm.install(nodeLifecycle={"enabled": True, "region": REGION})
+        process = start(cluster, name="trimtab-node-lifecycle")
+        process.wait_until(lambda: ["taints" in each["spec"] for each in cluster.list("Node")] == [True])
+        assert_healthy_to_the_end(process)
+
+
+def operator_kind(kind, plural):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.monitoring.coreos.com"},
+        "spec": {
+            "group": "monitoring.coreos.com",
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        },
+    }

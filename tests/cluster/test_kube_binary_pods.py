@@ -1,0 +1,179 @@
+"""Pods that are read from protobuf equal those that are read from JSON."""
+
+import contextlib
+import random
+
+import msgspec
+import pytest
+
+from tests.support.manifests import ZONE, pod
+from trimtab.kube import listing
+from trimtab.kube.binary_pods import BinaryPods
+from trimtab.kube.client import ApiClient
+from trimtab.kube.kubeconfig import load_connection
+from trimtab.kube.listing import Lister, list_all
+from trimtab.kube.protobuf import PROTOBUF, NotProtobufError
+from trimtab.objects.kinds import KINDS
+from trimtab.objects.pod_spec import PodSpec
+from trimtab.objects.pod_status import PodStatus
+
+PODS, PATH = KINDS["Pod"], "/api/v1/pods"
+REQUIRED, PREFERRED = (f"{how}DuringSchedulingIgnoredDuringExecution" for how in ("required", "preferred"))
+WHEN = "2026-01-02T03:04:05Z"
+SIZE = {"requests": {"cpu": "1500m", "memory": "1Gi"}, "limits": {"cpu": "2", "memory": "2Gi"}}
+IN = {"key": "tier", "operator": "In", "values": ["a", "b"]}
+SELECTOR = {"matchLabels": {"app": "web"}, "matchExpressions": [IN]}
+NODES = {"matchExpressions": [IN], "matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]}
+TERM = {"topologyKey": ZONE, "labelSelector": SELECTOR, "namespaces": ["team"], "namespaceSelector": {}}
+TERM |= {"matchLabelKeys": ["revision"], "mismatchLabelKeys": ["tenant"]}
+TERMS = {REQUIRED: [TERM], PREFERRED: [{"weight": 7, "podAffinityTerm": TERM}]}
+CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}, "selector": SELECTOR}
+CLAIM |= {"storageClassName": "", "volumeAttributesClassName": "gold", "volumeMode": "Block", "volumeName": "pv"}
+SOURCES = {
+    "hostPath": {"path": "/data"},
+    "emptyDir": {},
+    "configMap": {"name": "settings"},
+    "gcePersistentDisk": {"pdName": "gce", "readOnly": True},
+    "awsElasticBlockStore": {"volumeID": "ebs", "readOnly": True},
+    "iscsi": {"iqn": "iqn.2001-04.com.example:disk", "targetPortal": "portal", "lun": 1, "readOnly": True},
+    "rbd": {"monitors": ["m1", "m2"], "image": "image", "pool": "pool", "readOnly": True},
+    "cinder": {"volumeID": "cinder", "readOnly": True},
+    "vsphereVolume": {"volumePath": "path"},
+    "azureDisk": {"diskName": "disk", "diskURI": "https://example.com/disk", "readOnly": True},
+    "portworxVolume": {"volumeID": "portworx", "readOnly": True},
+    "csi": {"driver": "csi.example.com", "readOnly": True},
+    "persistentVolumeClaim": {"claimName": "data"},
+    "ephemeral": {"volumeClaimTemplate": {"metadata": {"annotations": {"a": "b"}}, "spec": CLAIM}},
+}
+PORT = {"containerPort": 80, "hostPort": 80, "hostIP": "10.0.0.1", "protocol": "UDP"}
+RULE = {"action": "Restart", "exitCodes": {"operator": "In", "values": [3]}}
+SPREAD = {"maxSkew": 2, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": SELECTOR}
+SPREAD |= {"minDomains": 2, "nodeAffinityPolicy": "Ignore", "nodeTaintsPolicy": "Honor", "matchLabelKeys": ["hash"]}
+ENDED = {"name": "app", "restartCount": 4, "state": {"terminated": {"exitCode": -1, "reason": "Error"}}}
+ENDED |= {"resources": {"requests": {"cpu": "3"}}, "allocatedResources": {"cpu": "3"}}
+WAITING = {"name": "side", "state": {"waiting": {"reason": "CrashLoopBackOff"}}}
+STATUS = {
+    "phase": "Running",
+    "reason": "Some",
+    "startTime": WHEN,
+    "conditions": [{"type": "Ready", "status": "True", "reason": "Why", "message": "café", "lastTransitionTime": WHEN}],
+    "containerStatuses": [ENDED],
+    "initContainerStatuses": [WAITING],
+    "ephemeralContainerStatuses": [WAITING | {"name": "debug"}],
+    "resourceClaimStatuses": [{"name": "made", "resourceClaimName": "made-1"}],
+}
+NOT_IN_1_34 = {"workload_ref", "WorkloadRef", "scheduling_group", "SchedulingGroup"}
+NOT_IN_A_SHARED_SPEC = {"node_name", "volume_handle"}
+
+
+def with_everything():
+    app = {"name": "app", "image": "app:1", "resources": SIZE, "ports": [PORT]}
+    running = pod(
+        "running",
+        on="n1",
+        owner="web",
+        annotations={"short": "", "long": "x" * 5000},
+        status=STATUS,
+        containers=[app | {"restartPolicy": "Never", "restartPolicyRules": [RULE]}],
+        initContainers=[{"name": "side", "image": "side:1", "restartPolicy": "Always"}],
+        resources=SIZE,
+        runtimeClassName="boxed",
+        nodeSelector={"b": "1", "a": "2"},
+        affinity={
+            "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [NODES]}, PREFERRED: [{"weight": 3, "preference": NODES}]},
+            "podAffinity": TERMS,
+            "podAntiAffinity": TERMS,
+        },
+        tolerations=[{"key": "team", "operator": "Equal", "value": "ml", "effect": "NoSchedule"}],
+        topologySpreadConstraints=[SPREAD],
+        volumes=[{"name": name.lower(), name: source} for name, source in SOURCES.items()],
+        resourceClaims=[{"name": "made", "resourceClaimTemplateName": "t"}, {"name": "had", "resourceClaimName": "c"}],
+        schedulerName="other",
+        priorityClassName="humble",
+        restartPolicy="OnFailure",
+        activeDeadlineSeconds=9,
+        hostNetwork=True,
+    )
+    gated = pod("gated", schedulingGates=[{"name": "example.com/gate"}], hostUsers=False)
+    humble = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "humble"}}
+    return [humble | {"value": -5, "preemptionPolicy": "Never"}, running, gated]
+
+
+def plain(each):
+    return msgspec.structs.replace(each, spec=msgspec.to_builtins(each.spec))
+
+
+def fields_set(value):
+    """The name of each field that is not at its default, in structs at any depth."""
+    if isinstance(value, tuple):
+        for each in value:
+            yield from fields_set(each)
+    elif isinstance(value, msgspec.Struct):
+        for field in msgspec.structs.fields(value):
+            if (held := getattr(value, field.name)) != field.default:
+                yield type(value), field.name
+                yield from fields_set(held)
+
+
+def fields_declared(shape):
+    for inner in getattr(shape, "types", None) or filter(None, [getattr(shape, "item_type", None)]):
+        yield from fields_declared(inner)
+    for field in getattr(shape, "fields", ()):
+        yield shape.cls, field.name
+        yield from fields_declared(field.type)
+
+
+async def binary_list(api):
+    return await api.request("GET", PATH, content_type=PROTOBUF)
+
+
+def read(chunks):
+    pods = BinaryPods()
+    return [each for chunk in chunks for each in pods.feed(chunk)], pods.version()
+
+
+async def test_every_field_that_is_read_comes_out_as_from_json(private_cluster):
+    cluster = private_cluster("--feature-gates=ContainerRestartRules=true")
+    boxed = {"metadata": {"name": "boxed"}, "handler": "box", "overhead": {"podFixed": {"cpu": "10m"}}}
+    cluster.call("POST", "/apis/node.k8s.io/v1/runtimeclasses", boxed)
+    cluster.create(*with_everything(), pod("nominated", status={"nominatedNodeName": "n1"}))
+    cluster.create(pod("going", on="n1", terminationGracePeriodSeconds=600))
+    cluster.delete("Pod", "going", grace_seconds=None)
+    async with ApiClient(load_connection(cluster.kubeconfig)) as api:
+        expected, (found, _) = [each async for each in list_all(api, PODS)], read([await binary_list(api)])
+
+    assert list(map(plain, found)) == list(map(plain, expected))
+    assert found == expected  # so they share specs with the pods that the watch brings
+    assert [each.name for each in found if each.terminating] == ["going"]
+    declared = {each for kind in (PodSpec, PodStatus) for each in fields_declared(msgspec.inspect.type_info(kind))}
+    untried = declared - set(fields_set(tuple(part for each in found for part in (each.spec, each.status))))
+    assert {name for kind, name in untried if not {kind.__name__, name} & NOT_IN_1_34} == NOT_IN_A_SHARED_SPEC
+
+
+async def test_replicas_share_what_they_have_in_common_however_the_answer_is_cut(cluster, api):
+    tokens = ([{"name": f"kube-api-access-{name}", "projected": {"sources": []}}] for name in "abc")
+    cluster.create(*(pod(name, on=f"n-{name}", owner="web", volumes=next(tokens)) for name in "abc"))
+    answer, draw = await binary_list(api), random.Random(0)
+    whole = read([answer])
+    assert whole[0] == [each async for each in list_all(api, PODS)]
+    assert len({id(each.packed_status) for each in whole[0]}) == 1
+    for size in (1, 7, 500):
+        assert read(answer[start : start + size] for start in range(0, len(answer), size)) == whole
+    for length in draw.sample(range(len(answer) - 8), 50):
+        with pytest.raises(NotProtobufError):
+            read([answer[:length]])
+    for position in draw.sample(range(len(answer)), 300):
+        with contextlib.suppress(NotProtobufError):  # and never another error
+            read([answer[:position] + bytes([draw.randrange(256)]) + answer[position + 1 :]])
+
+
+async def test_a_long_first_list_of_pods_comes_as_protobuf(cluster, api, monkeypatch):
+    monkeypatch.setattr(listing, "PAGE_SIZE", 1)
+    monkeypatch.setattr(listing, "_LONG_LIST", 1)
+    last = cluster.create(*map(pod, "abcd"))[-1]
+    cluster.patch("Pod", "a", {"metadata": {"labels": {"newest": "yes"}}})  # the cache must reach the first page
+    lister = Lister(api, PODS, PATH, {})
+    found = [each async for batch in lister.objects(cached=True) for each in batch]
+    assert found == [each async for each in list_all(api, PODS)]
+    assert found[1].packed_status is found[2].packed_status
+    assert int(lister.version) > int(last["metadata"]["resourceVersion"])
