@@ -1,0 +1,193 @@
+"""The engine alone, with no API server. Times are this process's CPU time.
+
+python -m benchmarks.engine [--nodes N] [--pods N] [--gang N] [PART...]
+"""
+
+import gc
+import resource
+import time
+import tracemalloc
+from contextlib import contextmanager
+
+import click
+
+from benchmarks import workloads
+from tests.support import manifests
+from tests.support.engine import NOW, PREDICTED, load
+from tests.support.manifests import decode
+from trimtab.config.policy import load_policy
+from trimtab.config.scheduler import DEFAULT_SCHEDULER, default_scheduler_config
+from trimtab.objects.pod import Pod
+from trimtab.placement.decisions import Binding, Preemption
+from trimtab.placement.scheduler import Scheduler
+from trimtab.rebalance.history import History
+from trimtab.rebalance.plan import Landing
+from trimtab.rebalance.planner import plan_evictions
+from trimtab.rebalance.recheck import recheck
+from trimtab.state.cluster import ClusterState
+
+MIB = 2**20
+MOST_MOVES = 500
+PARTS = ("state", "placing", "preemption", "gang", "plan", "growth")
+CONFIG = default_scheduler_config(DEFAULT_SCHEDULER)
+
+
+@contextmanager
+def long_lived():
+    """As the commands do after their first lists, keeps the collector from walking what is made here."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
+
+
+def timed(work):
+    began = time.process_time()
+    result = work()
+    return result, time.process_time() - began
+
+
+def peak_mib(work):
+    """Tracing is slow, so this is never the run that is timed."""
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / MIB
+
+
+def require(condition, fault):
+    if not condition:
+        raise click.ClickException(fault)
+
+
+def busy_cluster(nodes):
+    owners = workloads.replica_sets(nodes)
+    with long_lived():
+        parts = (workloads.nodes(nodes), owners, workloads.running(nodes, owners))
+        return ClusterState(decode(manifest) for part in parts for manifest in part)
+
+
+def measure_state(state):
+    objects = state.everything()
+    with long_lived():
+        _, putting = timed(lambda: ClusterState(objects))
+    fork, forking = timed(state.fork)
+    _, building = timed(fork.build)
+    size = peak_mib(lambda: ClusterState(objects))
+    click.echo(f"state: {putting:.2f} s to put {len(objects):,} objects, {size:.0f} MiB besides the objects")
+    click.echo(f"fork: {1000 * forking:.0f} ms to take, {1000 * building:.0f} ms to build")
+
+
+def decide_all(state, arrivals):
+    """Returns the decisions, the time for the first (which builds the indexes), and the mean for the others."""
+    with long_lived():
+        state, objects = state.copy(), list(map(decode, arrivals))
+        for obj in objects:
+            state.put(obj)
+        scheduler = Scheduler(state, CONFIG)
+        first, *others = (obj for obj in objects if isinstance(obj, Pod))
+        probe = decode(manifests.pod("probe", topologySpreadConstraints=[manifests.spread("probe")]))
+        _, warming = timed(lambda: (scheduler.placer_of(probe).choose(probe), scheduler.decide(first, NOW)))
+    decisions, seconds = timed(lambda: [scheduler.decide(pod, NOW) for pod in others])
+    return decisions, warming, seconds / len(others)
+
+
+def report_rate(title, warming, each):
+    click.echo(f"{title}: {1 / each:,.0f} pods/s, {each * 1e6:,.0f} µs a pod, after {warming:.2f} s for indexes")
+
+
+def measure_placing(state, pods):
+    for workload, classes in (("basic", 1), ("mixed", 300), ("mixed", 10_000)):
+        classes = min(classes, pods)
+        for owned in (False, True):
+            decisions, *times = decide_all(state, workloads.pending(workload, pods, classes, owned=owned))
+            require(all(isinstance(each, Binding) for each in decisions), "some pods found no node: lower --pods")
+            report_rate(f"{classes:,} class(es){', in ReplicaSets' if owned else ''}", *times)
+
+
+def measure_preemption(nodes, pods):
+    """Each node is full of pods of three priorities, and each preemptor needs the room of two."""
+    count = workloads.PODS_PER_NODE
+    victims = (
+        manifests.pod(f"low-{node}-{number}", on=f"n{node}", priority=number % 3)
+        for node in range(nodes)
+        for number in range(count)
+    )
+    with long_lived():
+        state = ClusterState(decode(each) for part in (workloads.nodes(nodes, count), victims) for each in part)
+    decisions, *times = decide_all(state, (manifests.pod(f"high-{n}", "2", priority=100) for n in range(pods)))
+    require(all(isinstance(each, Preemption) and each.victims for each in decisions), "some pods preempted nothing")
+    report_rate("preemption on a full cluster", *times)
+
+
+def measure_gang(state, size):
+    state = state.copy()
+    group = {"labels": {"trimtab.io/group": "training"}, "annotations": {"trimtab.io/min-members": str(size)}}
+    for number in range(size):
+        state.put(decode(manifests.pod(f"worker-{number}", "2", "4Gi", **group)))
+    scheduler, probe = Scheduler(state, CONFIG), decode(manifests.pod("probe"))
+    scheduler.placer_of(probe).choose(probe)
+    decisions, seconds = timed(lambda: scheduler.plan_pending(NOW))
+    require(sum(isinstance(each, Binding) for each in decisions) == size, "the gang found no room: lower --gang")
+    click.echo(f"a gang of {size:,}: {seconds:.2f} s")
+
+
+def measure_plan(state, moves):
+    """Each move is predicted for kube-scheduler. Returns the plan's seconds and MiB."""
+    policy = load(load_policy, workloads.balancing_policy(moves))
+
+    def make_plan():
+        return plan_evictions(Scheduler(state.fork().build(), CONFIG), policy, {}, History(), NOW, PREDICTED)
+
+    plan, seconds = timed(make_plan)
+    require(len(plan.evictions) == moves, f"the plan has {len(plan.evictions)} moves and not {moves}")
+    live, size = Scheduler(state.copy(), CONFIG), peak_mib(make_plan)
+    again, checking = timed(lambda: [recheck(live, policy, each, (), NOW, PREDICTED) for each in plan.evictions])
+    kept = sum(isinstance(each, Landing) for each in again)
+    click.echo(
+        f"plan on {state.nodes.count:,} nodes: {moves:,} moves in {seconds:.2f} s and {size:.1f} MiB; "
+        f"rechecked in {checking:.2f} s ({kept:,} stand)"
+    )
+    return seconds, size
+
+
+def measure_growth(state, moves):
+    """From a tenth of the nodes. Each move scores every node, so growing both is worse than linear."""
+    small_seconds, small_size = measure_plan(busy_cluster(state.nodes.count // 10), moves // 10)
+    for title, count in (("the same moves", moves // 10), ("ten times the moves", moves)):
+        seconds, size = measure_plan(state, count)
+        click.echo(f"growth with {title}: {seconds / small_seconds:.1f} in time, {size / small_size:.1f} in memory")
+
+
+@click.command(help=__doc__)
+@click.option("--nodes", type=click.IntRange(100), default=5000, show_default=True, help="Each holds 30 pods.")
+@click.option("--pods", type=click.IntRange(2), default=20_000, show_default=True, help="To place, in each case.")
+@click.option("--preemptors", type=click.IntRange(2), default=100, show_default=True)
+@click.option("--gang", type=click.IntRange(2), default=1000, show_default=True)
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+def main(nodes, pods, preemptors, gang, parts):
+    parts, state = parts or PARTS, busy_cluster(nodes)
+    click.echo(f"{nodes:,} nodes that hold {len(state.pods):,} pods: {resident_mib()} MiB resident")
+    if "state" in parts:
+        measure_state(state)
+    if "placing" in parts:
+        measure_placing(state, pods)
+    if "gang" in parts:
+        measure_gang(state, gang)
+    moves = min(nodes // 10, MOST_MOVES)
+    if "growth" in parts:
+        measure_growth(state, moves)
+    elif "plan" in parts:
+        measure_plan(state, moves)
+    if "preemption" in parts:
+        measure_preemption(nodes, preemptors)
+    click.echo(f"peak: {resident_mib()} MiB resident")
+
+
+def resident_mib():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+
+
+if __name__ == "__main__":
+    main()
