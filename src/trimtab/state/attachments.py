@@ -8,10 +8,13 @@ from trimtab.objects.migration import driver_of, migrated_handle, migration_of
 from trimtab.objects.node import Node
 from trimtab.objects.pod import Pod
 from trimtab.objects.pod_volumes import DiskSources
-from trimtab.objects.storage import PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeAttachment
+from trimtab.objects.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeAttachment
 from trimtab.state.arrays import Ints, Tally
 from trimtab.state.cluster import ClusterState, Index
 from trimtab.state.links import Links
+
+PORTWORX = "kubernetes.io/portworx-volume"
+"""The one in-tree driver whose volumes count only on a node that says it has migrated it."""
 
 
 class Attachable(NamedTuple):
@@ -19,24 +22,29 @@ class Attachable(NamedTuple):
     handle: str
 
 
-def attachables_of(state: ClusterState, pod: Pod) -> set[Attachable]:
-    """A pod's inline CSI volumes are not attached, so they are not among these."""
-    found = [_migrated(volume) for volume in pod.spec.volumes]
-    found += [_claimed(state, claim) for key in pod.claim_keys if (claim := state.get(PersistentVolumeClaim, key))]
+def attachables_of(state: ClusterState, pod: Pod, unmigrated: str | None = None) -> set[Attachable]:
+    """Leaves out the volumes of the in-tree driver `unmigrated`, and inline CSI volumes, which are not attached."""
+    claims = (claim for key in pod.claim_keys if (claim := state.get(PersistentVolumeClaim, key)))
+    found = [_migrated(volume, unmigrated) for volume in pod.spec.volumes]
+    found += [_claimed(state, claim, unmigrated) for claim in claims]
     return {each for each in found if each and each.driver}
 
 
-def _migrated(sources: DiskSources) -> Attachable | None:
+def _migrated(sources: DiskSources, unmigrated: str | None) -> Attachable | None:
     migration = migration_of(sources)
-    return Attachable(migration.driver, migrated_handle(sources, migration)) if migration else None
+    if migration is None or migration.plugin == unmigrated:
+        return None
+    return Attachable(migration.driver, migrated_handle(sources, migration))
 
 
-def _claimed(state: ClusterState, claim: PersistentVolumeClaim) -> Attachable | None:
+def _claimed(state: ClusterState, claim: PersistentVolumeClaim, unmigrated: str | None) -> Attachable | None:
     if volume := state.get(PersistentVolume, claim.spec.volume_name):
         csi = volume.spec.csi
-        return Attachable(csi.driver, csi.volume_handle) if csi else _migrated(volume.spec)
+        return Attachable(csi.driver, csi.volume_handle) if csi else _migrated(volume.spec, unmigrated)
     storage_class = state.get(StorageClass, claim.class_name)
-    return Attachable(driver_of(storage_class.provisioner), f"claim {claim.key}") if storage_class else None
+    if storage_class is None or storage_class.provisioner == unmigrated:
+        return None
+    return Attachable(driver_of(storage_class.provisioner), f"claim {claim.key}")
 
 
 class Attachments(Index):
@@ -94,6 +102,8 @@ class Attachments(Index):
                     self._node_names_by_volume.add(volume_name, spec.node_name, sign)
                     self._attached_by_node_name.add(spec.node_name, (spec.attacher, volume_name), sign)
                     self._mark(spec.node_name)
+                case CSINode():
+                    self._mark(obj.name)
                 case StorageClass():
                     self._stale.update(self.state.occupants)
 
@@ -108,10 +118,14 @@ class Attachments(Index):
                 self._count(row, -1)
                 del self._counted[row]
             if node := self.state.nodes.objects[row]:
-                pods = (pod for pod in self.state.pods_on(row) if pod.spec.volumes)
-                used = {each for pod in pods for each in attachables_of(self.state, pod)}
-                self._counted[row] = (used, self._attached_to(node))
+                self._counted[row] = (self._used_on(row, node), self._attached_to(node))
                 self._count(row, +1)
+
+    def _used_on(self, row: int, node: Node) -> set[Attachable]:
+        csi_node = self.state.get(CSINode, node.name)
+        unmigrated = None if csi_node and PORTWORX in csi_node.migrated_plugins else PORTWORX
+        pods = (pod for pod in self.state.pods_on(row) if pod.spec.volumes)
+        return {each for pod in pods for each in attachables_of(self.state, pod, unmigrated)}
 
     def _attached_to(self, node: Node) -> set[Attachable]:
         """A volume stays attached for a while after its pod has gone."""

@@ -1,6 +1,6 @@
 """VolumeRestrictions, VolumeZone and NodeVolumeLimits."""
 
-from tests.support.engine import scheduler_for, with_args
+from tests.support.engine import feasible_nodes, scheduler_for, with_args
 from tests.support.manifests import ZONE, decode, node, pod
 from tests.support.plugins import curable_nodes, reasons_by_node
 from tests.support.storage import DRIVER, attachment, bound, claim, csi_node, storage_class, using
@@ -117,6 +117,32 @@ def test_attach_limits(others, volumes, over):
         {"n": "node(s) exceed max volume count"} if over else {}
     )
     assert bool(curable_nodes(cluster, probe)) == over
+
+
+PORTWORX, IN_TREE_PORTWORX = "pxd.portworx.com", "kubernetes.io/portworx-volume"
+PORTWORX_CLAIMS = [
+    storage_class("in-tree", IN_TREE_PORTWORX),
+    claim("unbound", "in-tree"),
+    *bound("legacy", source={"portworxVolume": {"volumeID": "old"}}),
+    *bound("modern", source={"csi": {"driver": PORTWORX, "volumeHandle": "new"}}),
+]
+
+
+@table(
+    "in_tree",
+    {
+        "bound": using("legacy"),
+        "unbound": using("unbound"),
+        "inline": disk("portworxVolume", volumeID="inline"),
+    },
+)
+def test_an_in_tree_portworx_volume_counts_only_on_a_node_that_has_migrated_it(in_tree):
+    for held, wanted in ((in_tree, using("modern")), (using("modern"), in_tree)):
+        cluster = [node("n"), csi_node("n", {PORTWORX: 1}), *PORTWORX_CLAIMS, pod("there", on="n", volumes=held)]
+        scheduler, probe = scheduler_for(cluster), pod("p", volumes=wanted)
+        assert feasible_nodes(scheduler, probe) == {"n"}
+        scheduler.state.put(decode(csi_node("n", {PORTWORX: 1}, IN_TREE_PORTWORX)))
+        assert feasible_nodes(scheduler, probe) == set()
 
 
 def test_a_new_node_can_be_made_to_wait_for_its_driver_and_then_takes_only_its_limit():

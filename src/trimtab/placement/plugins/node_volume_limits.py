@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from trimtab.config.plugin_args import NodeVolumeLimitsArgs
+from trimtab.objects.migration import driver_of
 from trimtab.objects.pod import Pod
 from trimtab.objects.pod_spec import PodSpec
 from trimtab.objects.storage import (
@@ -18,7 +19,7 @@ from trimtab.objects.storage import (
 from trimtab.placement.plugin import Objection, Plugin
 from trimtab.placement.pod_claims import claims_of, unreadable
 from trimtab.state.arrays import Ints, Mask
-from trimtab.state.attachments import Attachable, Attachments, attachables_of
+from trimtab.state.attachments import PORTWORX, Attachable, Attachments, attachables_of
 from trimtab.state.cluster import ClusterState
 from trimtab.state.node_drivers import NodeDrivers
 
@@ -46,6 +47,14 @@ class NodeVolumeLimits(Plugin):
         if not pod.spec.volumes:
             return
         wanted = attachables_of(self.state, pod)
+        if all(each.driver != driver_of(PORTWORX) for each in wanted):
+            yield from self._against(pod, wanted)
+            return
+        migrated = self.state.index(NodeDrivers).migrated(PORTWORX)
+        for nodes, counted in ((migrated, wanted), (~migrated, attachables_of(self.state, pod, PORTWORX))):
+            yield from (each._replace(nodes=each.nodes & nodes) for each in self._against(pod, counted))
+
+    def _against(self, pod: Pod, wanted: set[Attachable]) -> Iterable[Objection]:
         drivers = sorted({each.driver for each in wanted})
         for driver in drivers if self._wait_for_driver else ():
             installed = self.state.index(NodeDrivers).installed(driver)
