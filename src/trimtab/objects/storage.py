@@ -5,7 +5,7 @@ import msgspec
 from trimtab.objects.affinity import NodeSelector
 from trimtab.objects.meta import Part, Resource
 from trimtab.objects.pod_volumes import ClaimSpec, DiskSources, size_in_bytes
-from trimtab.objects.quantity import Quantity
+from trimtab.objects.quantity import LARGEST, Quantity
 from trimtab.objects.selectors import EVERYTHING, LabelSelector, Requirement, Selector, compile_selector
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
@@ -40,6 +40,11 @@ class PersistentVolumeClaim(Resource, frozen=True):
     def selected_node(self) -> str | None:
         """The node for which a volume is being provisioned."""
         return self.annotations.get(SELECTED_NODE)
+
+    @property
+    def planned(self) -> bool:
+        """True for a claim that exists only in a plan. Its UID is made from that of its pod, or like it."""
+        return self.uid.startswith("planned ")
 
 
 class ClaimReference(Part, frozen=True):
@@ -174,12 +179,17 @@ class CSIStorageCapacity(Resource, frozen=True):
     maximum_volume_size: Quantity | None = None
 
     def __post_init__(self) -> None:
-        _ = self.largest_volume  # a bad quantity fails while decoding, where the error can name the object
+        _ = self.largest_volume, self.total  # a bad quantity fails while decoding, where the error can name the object
 
     @property
     def largest_volume(self) -> int:
         limit = self.capacity if self.maximum_volume_size is None else self.maximum_volume_size
         return size_in_bytes(limit or 0)
+
+    @property
+    def total(self) -> int:
+        """A driver may give only the largest size."""
+        return LARGEST if self.capacity is None else size_in_bytes(self.capacity)
 
     @property
     def topology(self) -> Topology:

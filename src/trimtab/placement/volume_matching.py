@@ -65,12 +65,17 @@ class VolumeMatcher:
         no_volume, no_space = np.zeros(nodes.size, bool), np.zeros(nodes.size, bool)
         for claim in self._under_way:
             no_volume |= ~nodes.named([claim.selected_node or ""])
+        planned: dict[str, Ints] = {}
         for claim, unmatched in [*((claim, nodes.present) for claim in self._under_way), *self._unmatched()]:
             storage_class = self._classes[claim.key]
             no_volume |= unmatched & ~no_space & ~self._reach.of(storage_class.topology)
             if tracks_capacity(self._state, storage_class):
-                largest = self._state.index(StorageCapacity).largest_volume(storage_class.name)
-                no_space |= unmatched & ~no_volume & (largest < claim.spec.size)
+                offers = self._state.index(StorageCapacity).offers(storage_class.name)
+                short = offers.largest_volume < claim.spec.size
+                if claim.planned:  # kube-scheduler tries each claim alone, but a plan must know that all can be made
+                    total = planned[claim.class_name] = planned.get(claim.class_name, 0) + unmatched * claim.spec.size
+                    short |= offers.room < total
+                no_space |= unmatched & ~no_volume & short
         return Shortfall(no_volume, no_space)
 
     def choices(self, row: int) -> Iterator[tuple[PersistentVolumeClaim, PersistentVolume | None]]:

@@ -1,16 +1,25 @@
-"""The largest volume of each class that can be provisioned on each node."""
+"""What of each class can be provisioned on each node."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
 from trimtab.objects.meta import KubeObject
 from trimtab.objects.node import Node
-from trimtab.objects.storage import CSIStorageCapacity
+from trimtab.objects.storage import CSIStorageCapacity, PersistentVolumeClaim
 from trimtab.state.arrays import Ints, grown
 from trimtab.state.cluster import ClusterState, Index
 from trimtab.state.nodes import NodeTable
 from trimtab.state.topologies import TopologyIndex, nodes_in
+
+
+class Offers(NamedTuple):
+    """By node, in bytes."""
+
+    largest_volume: Ints
+    room: Ints
+    """For several volumes together."""
 
 
 class _ClassCapacity:
@@ -18,7 +27,9 @@ class _ClassCapacity:
         self._nodes = nodes
         self._reports: dict[str, CSIStorageCapacity] = {}
         self._topologies = TopologyIndex()
-        self._largest: Ints = np.zeros(0, np.int64)
+        self._spent: Counter[str] = Counter()
+        self._paid_from: dict[str, str] = {}
+        self._offers = Offers(np.zeros(0, np.int64), np.zeros(0, np.int64))
         self.stale: set[int] = set()
 
     def add(self, report: CSIStorageCapacity) -> None:
@@ -31,44 +42,75 @@ class _ClassCapacity:
         self._topologies.remove(report.key)
         self._touch(report)
 
+    def spend(self, claim: PersistentVolumeClaim) -> None:
+        if keys := self._reached_from(self._nodes.get(claim.selected_node or "")):
+            key = self._paid_from[claim.key] = max(sorted(keys), key=self._offer)
+            self._spent[key] += claim.spec.size
+            self._touch(self._reports[key])
+
+    def refund(self, claim: PersistentVolumeClaim) -> None:
+        if key := self._paid_from.pop(claim.key, None):
+            self._spent[key] -= claim.spec.size
+            if not self._spent[key]:
+                del self._spent[key]
+            if report := self._reports.get(key):
+                self._touch(report)
+
     def _touch(self, report: CSIStorageCapacity) -> None:
         self.stale.update(np.flatnonzero(nodes_in(self._nodes, report.topology)).tolist())
 
-    def largest(self) -> Ints:
+    def _reached_from(self, node: Node | None) -> set[str]:
+        return self._topologies.reached_from(node.labels) if node else set()
+
+    def _offer(self, key: str) -> tuple[int, int]:
+        """One report's share of `Offers`. Until something is spent, its largest size holds whatever its total."""
+        report, spent = self._reports[key], self._spent[key]
+        room = max(report.total - spent, 0)
+        return min(report.largest_volume, room) if spent else report.largest_volume, room
+
+    def offers(self) -> Offers:
         """Drivers report by node or by zone, so this goes through the stale nodes or the reports: the fewer."""
-        if len(self._largest) != self._nodes.size:
-            self._largest = grown(self._largest, self._nodes.size)
+        if len(self._offers.room) != self._nodes.size:
+            self._offers = Offers(*(grown(array, self._nodes.size) for array in self._offers))
         if len(self.stale) > len(self._reports):
-            self._largest[:] = 0
-            for report in self._reports.values():
-                offered = nodes_in(self._nodes, report.topology) * report.largest_volume
-                self._largest = np.maximum(self._largest, offered)
+            for array in self._offers:
+                array[:] = 0
+            for key, report in self._reports.items():
+                reached = nodes_in(self._nodes, report.topology)
+                for array, amount in zip(self._offers, self._offer(key), strict=True):
+                    np.maximum(array, amount, out=array, where=reached)
         else:
             for row in self.stale:
-                node = self._nodes.objects[row]
-                keys = self._topologies.reached_from(node.labels) if node else ()
-                self._largest[row] = max((self._reports[key].largest_volume for key in keys), default=0)
+                found = [self._offer(key) for key in self._reached_from(self._nodes.objects[row])]
+                self._offers.largest_volume[row] = max((largest for largest, _ in found), default=0)
+                self._offers.room[row] = max((room for _, room in found), default=0)
         self.stale.clear()
-        return self._largest
+        return self._offers
 
 
 class StorageCapacity(Index):
+    """No driver will report the volumes of a plan's own claims, so those are taken off the reports here."""
+
     def __init__(self, state: ClusterState) -> None:
         super().__init__(state)
         self._classes: defaultdict[str, _ClassCapacity] = defaultdict(lambda: _ClassCapacity(state.nodes))
 
     def fill(self) -> None:
-        for report in self.state.all(CSIStorageCapacity):
-            self.object_changed(None, report)
+        for obj in (*self.state.all(CSIStorageCapacity), *self.state.all(PersistentVolumeClaim)):
+            self.object_changed(None, obj)
 
-    def largest_volume(self, class_name: str) -> Ints:
-        return self._classes[class_name].largest()
+    def offers(self, class_name: str) -> Offers:
+        return self._classes[class_name].offers()
 
     def object_changed(self, old: KubeObject | None, new: KubeObject | None) -> None:
         if isinstance(old, CSIStorageCapacity):
             self._classes[old.storage_class_name].remove(old)
+        elif isinstance(old, PersistentVolumeClaim) and old.planned:
+            self._classes[old.class_name].refund(old)
         if isinstance(new, CSIStorageCapacity):
             self._classes[new.storage_class_name].add(new)
+        elif isinstance(new, PersistentVolumeClaim) and new.planned:
+            self._classes[new.class_name].spend(new)
 
     def node_changed(self, row: int, old: Node | None, new: Node | None) -> None:
         if not (old and new and old.labels == new.labels):

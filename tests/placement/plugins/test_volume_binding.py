@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support.engine import feasible_nodes, message_for, scheduler_for, state_of
+from tests.support.engine import feasible_nodes, message_for, moves, plan_for, scheduler_for, state_of
+from tests.support.hot_nodes import by_requests, replica
 from tests.support.manifests import HOST, ZONE, decode, node, pod
 from tests.support.plugins import blind_spot, curable_nodes, reasons_by_node
 from tests.support.storage import (
@@ -20,6 +21,8 @@ from tests.support.tables import table
 from trimtab.objects.storage import PersistentVolume
 from trimtab.placement.fresh_claims import claims_for_replacement
 from trimtab.placement.plugins.volume_binding import VolumeBindingFailed, binding_progress
+from trimtab.placement.replicas import add_replacement
+from trimtab.placement.scheduler import Scheduler
 
 BASE = [node("a", zone="a"), node("b", zone="b"), storage_class("local", NO_PROVISIONER), storage_class("fast")]
 ON_A, ON_B = {HOST: ["a"]}, {HOST: ["b"]}
@@ -259,6 +262,41 @@ def test_a_replacement_gets_a_new_ephemeral_claim_of_the_newest_default_class(na
     state.put(fresh)
     assert (fresh.key, fresh.class_name, fresh.bound) == (f"default/{name}-tmp", "later", False)
     assert scheduler.decide(replacement, 1.0).node == "b"
+
+
+@table(
+    "offers, sizes, moved",
+    {
+        "two pods that fit": ([("9Gi", None)], ["4Gi"], 2),
+        "two pods that fit only singly": ([("7Gi", None)], ["4Gi"], 1),
+        "two volumes of one pod that fit only singly": ([("7Gi", None)], ["4Gi", "4Gi"], 0),
+        "a largest size, which is for each volume": ([("16Gi", "4Gi")], ["4Gi", "4Gi"], 2),
+        "a largest size and no total": ([(None, "4Gi")], ["4Gi", "4Gi"], 2),
+        "a largest size within a total": ([("7Gi", "4Gi")], ["4Gi"], 1),
+        "two pools that each hold one": ([("5Gi", None), ("5Gi", None)], ["4Gi"], 2),
+    },
+)
+def test_a_plan_spends_the_storage_that_its_moves_take_with(offers, sizes, moved):
+    volumes = [ephemeral(f"tmp{number}", "fast", size) for number, size in enumerate(sizes)]
+    pods = [*replica("x", on="a", volumes=volumes), *replica("y", on="a", volumes=volumes), pod("fixed", "5", on="a")]
+    reports = [
+        capacity(f"pool{number}", "fast", total, at={ZONE: "b"}, maximumVolumeSize=largest)
+        for number, (total, largest) in enumerate(offers)
+    ]
+    plan = plan_for([*BASE, csi_driver(), *reports, *pods], by_requests())
+    assert moves(plan) == [("x", "b"), ("y", "b")][:moved]
+
+
+def test_storage_is_spent_only_by_a_planned_pod_and_only_until_its_placing_is_undone():
+    running = pod("p", on="a", volumes=[ephemeral("tmp", "fast", "4Gi")])
+    claims = [claim("data", "fast", "4Gi"), claim("under-way", "fast", "4Gi", annotations={SELECTED_NODE: "b"})]
+    scheduler = scheduler_for([*BASE, csi_driver(), capacity("x", "fast", "7Gi", at={ZONE: "b"}), running, *claims])
+    state = scheduler.state
+    with state.trial():
+        assert scheduler.decide(add_replacement(state, state.pods["default/p"], 0), 0).node == "b"
+        assert feasible_nodes(scheduler, USER) == set()
+        assert feasible_nodes(Scheduler(state.fork().build(), scheduler.config), USER) == set()
+    assert feasible_nodes(scheduler, USER) == {"b"}
 
 
 def test_a_volume_with_a_bad_size_fails_while_it_is_decoded():
