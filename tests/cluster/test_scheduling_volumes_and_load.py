@@ -6,6 +6,8 @@ from tests.support.faults import serving
 from tests.support.manifests import HOST, manifest, node, pod, replica_set
 from tests.support.scheduling import node_of, notes, refusal_of, scheduling
 from tests.support.waiting import until
+from trimtab.kube.client import ApiClient
+from trimtab.kube.kubeconfig import load_connection
 from trimtab.objects.storage import PersistentVolume
 from trimtab.state.load import Loads
 
@@ -57,6 +59,18 @@ async def test_a_volume_whose_reservation_was_refused_is_free_again(cluster, pro
         await refusal_of(cluster, "a", "SchedulerError")
         state = run.mirror.state
         assert (state.get(PersistentVolume, "disk-n1").spec.claim_ref, state.occupants) == (None, {})
+
+
+async def test_a_dry_run_keeps_a_volume_only_while_its_pod_waits(cluster):
+    cluster.create(node("n1"), storage_class(), local_volume("n1"), pod("a", volumes=MOUNT))
+    cluster.create(*(manifest("PersistentVolumeClaim", name, spec=CLAIM) for name in ("data", "more")))
+    async with ApiClient(load_connection(cluster.kubeconfig), qps=-1, dry_run=True) as api, scheduling(api) as run:
+        await until(lambda: run.tries("a"))
+        cluster.create(pod("b", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "more"}}]))
+        await until(lambda: run.tries("b"))
+        assert (run.tries("a")[-1].result, run.tries("b")[-1].result) == ("scheduled", "unschedulable")
+        cluster.delete("Pod", "a")
+        await until(lambda: run.tries("b")[-1].result == "scheduled")
 
 
 def load_aware(url):

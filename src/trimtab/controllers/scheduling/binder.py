@@ -67,6 +67,8 @@ class Binder:
         self._api, self._mirror, self._scheduler, self._extenders = api, mirror, scheduler, extenders
         self._background, self._may_write = background, may_write
         self._flights: dict[str, _Flight] = {}
+        self._pretended: dict[str, list[Claim]] = {}
+        """By pod UID, what a dry run would have written. No event from the server will take its place."""
         self.devices = DeviceClaims(api, mirror, may_write)
         self._busy = 0
         self._extender_slots = asyncio.Semaphore(MOST_IN_FLIGHT)
@@ -96,6 +98,13 @@ class Binder:
     def call_off_waiting(self, why: str) -> None:
         for flight in [flight for flight in self._flights.values() if flight.binding.pod.claim_keys]:
             self.call_off(flight.binding.pod, why)
+
+    def stop_pretending(self, pod: Pod) -> list[Claim]:
+        """Releases, and returns, the volumes that a dry run gave to a pod which has since gone or been bound."""
+        claims = self._pretended.pop(pod.uid, [])
+        for claim in claims:
+            self._mirror.forget(claim.after)
+        return claims
 
     async def landed(self, pod: Pod) -> bool:
         """Waits for a binding that is under way. Whether the pod is bound in the end."""
@@ -130,6 +139,8 @@ class Binder:
             self._mirror.forget(flight.binding.pod)
             if flight.pact:
                 flight.pact.leave(flight.binding.pod)
+        elif flight.unwritten:
+            self._pretended[flight.binding.pod.uid] = flight.unwritten
         if flight.devices and failure is not None:
             self._background.start(self._undo_devices(flight.devices, flight.done, failure))
             return

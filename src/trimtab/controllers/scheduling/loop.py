@@ -135,6 +135,8 @@ class SchedulingLoop:
             else:
                 self._status.drop(old.key)
                 self._binder.call_off(old, "the pod no longer waits for a node")
+                for claim in self._binder.stop_pretending(old):
+                    self._intake.reconsider(claim.after, claim.before)
 
     async def _place_plain_pods(self) -> None:
         """In short slices, so that watches, bindings and the lease get their turn."""
