@@ -2,7 +2,7 @@
 
 from tests.support.engine import feasible_nodes, scheduler_for, with_args
 from tests.support.manifests import ZONE, decode, node, pod
-from tests.support.plugins import curable_nodes, reasons_by_node
+from tests.support.plugins import blind_spot, curable_nodes, reasons_by_node
 from tests.support.storage import DRIVER, attachment, bound, claim, csi_node, storage_class, using
 from tests.support.tables import table
 from trimtab.placement.decisions import Binding
@@ -143,6 +143,12 @@ def test_an_in_tree_portworx_volume_counts_only_on_a_node_that_has_migrated_it(i
         assert feasible_nodes(scheduler, probe) == {"n"}
         scheduler.state.put(decode(csi_node("n", {PORTWORX: 1}, IN_TREE_PORTWORX)))
         assert feasible_nodes(scheduler, probe) == set()
+
+
+@table("kind", {kind: kind for kind in ("CSINode", "PersistentVolumeClaim", "PersistentVolume")})
+def test_an_inline_disk_is_not_judged_while_the_volumes_of_other_pods_cannot_be_counted(kind):
+    probe = pod("p", volumes=disk("awsElasticBlockStore", volumeID="vol-2"))
+    assert f"depend on {kind} objects" in blind_spot(LIMITED, probe, kind)
 
 
 def test_a_new_node_can_be_made_to_wait_for_its_driver_and_then_takes_only_its_limit():

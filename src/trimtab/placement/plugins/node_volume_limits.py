@@ -40,7 +40,7 @@ class NodeVolumeLimits(Plugin):
         if not self.state.unseen or not pod.spec.volumes:
             return None
         if attachables_of(self.state, pod):
-            return unreadable(self.state, CSINode)
+            return unreadable(self.state, CSINode, PersistentVolumeClaim, PersistentVolume)
         return unreadable(self.state, PersistentVolumeClaim) if pod.claim_keys else None
 
     def objections(self, pod: Pod) -> Iterable[Objection]:
