@@ -121,7 +121,14 @@ def _greatest(first: _Thousandths, second: _Thousandths) -> _Thousandths:
     return {name: max(first.get(name, 0), second.get(name, 0)) for name in first | second}
 
 
+_qos_by_spec: WeakKeyDictionary[PodSpec, str] = WeakKeyDictionary()
+
+
 def qos_of(spec: PodSpec) -> str:
+    return _qos_by_spec.get(spec) or _qos_by_spec.setdefault(spec, _find_qos(spec))
+
+
+def _find_qos(spec: PodSpec) -> str:
     pod_level = spec.resources.requests or spec.resources.limits
     parts = [spec.resources] if pod_level else [each.resources for each in (*spec.containers, *spec.init_containers)]
     pairs = [

@@ -1,6 +1,7 @@
 """Moves pods off nodes that are over their targets."""
 
 from collections.abc import Callable
+from operator import itemgetter
 
 import numpy as np
 
@@ -21,6 +22,10 @@ from trimtab.state.load import Loads
 _MOST_NODE_NOTES = 5
 _LEAST_RELIEF = 0.1
 """Where load that can't move keeps a node hot anyway, a pod goes only if it takes this share of the excess."""
+_NEEDS = "would stay at or under its targets"
+
+_Excess = list[tuple[Band, int]]
+"""By how much a node must fall, on each key on which it is hot."""
 
 
 class LowNodeUtilization(Strategy):
@@ -140,17 +145,16 @@ class LowNodeUtilization(Strategy):
         pods = [pod for pod in self._candidates(row) if self._is_measured(pod)]
         ranks = {pod.key: importance(pod) for pod in pods}
         allowed = self._args.eviction_limits.node
-        moved, queue = 0, self._by_promise(row, pods, ranks)
-        while queue and moved != allowed and self._worth_going_on(row, queue):
+        moved, (excess, why, room) = 0, self._situation(row)
+        queue = self._by_promise(row, excess, pods, ranks)
+        while queue and moved != allowed and _worth_going_on(excess, queue):
             pod = queue.pop(0)
-            room = self._nodes & ~self._any(lambda band: band.over(band.gauge.as_destination))
-            room &= ~self.spoiled_by(pod)
-            why = self._fault(row, lambda band: band.gauge.as_source)
-            if (yield Proposal(pod, Purpose.BALANCE, why, room, "would stay at or under its targets")):
-                moved, queue = moved + 1, self._by_promise(row, queue, ranks)
-            elif self.survey.plan.skipped[-1].cause == ONE_AT_A_TIME and self._saves_moves(row, pod, queue):
+            if (yield Proposal(pod, Purpose.BALANCE, why, room & ~self.spoiled_by(pod), _NEEDS)):
+                moved, (excess, why, room) = moved + 1, self._situation(row)
+                queue = self._by_promise(row, excess, queue, ranks)
+            elif self.survey.plan.skipped[-1].cause == ONE_AT_A_TIME and _saves_moves(excess, pod, queue):
                 break  # its turn will come, and waiting for it costs less than evicting several smaller pods
-        if self._excess(row):
+        if excess:
             causes = sorted({skip.cause for skip in self.survey.plan.skipped[first_skip:]})
             causes += ["evictionLimits.node"] if moved == allowed else []
             advice = ""
@@ -159,7 +163,7 @@ class LowNodeUtilization(Strategy):
             elif UNSTEERABLE in causes:
                 advice = ". A good node exists: `trimtab run` can send the replacement there"
             reasons = ", ".join(causes) or "no pod that may move carries enough of its load"
-            notes.append(f"{self._fault(row, lambda band: band.gauge.as_source)} and stays so: {reasons}{advice}")
+            notes.append(f"{why} and stays so: {reasons}{advice}")
 
     def _is_measured(self, pod: Pod) -> bool:
         for band in self._bands:
@@ -168,40 +172,32 @@ class LowNodeUtilization(Strategy):
                 return False
         return True
 
-    def _excess(self, row: int) -> list[tuple[Band, int]]:
-        """By how much the node must fall, on each key on which it is hot."""
-        levels = [(band, band.gauge.as_source) for band in self._bands]
-        return [(band, int(level[row] - band.ceiling[row])) for band, level in levels if band.over(level)[row]]
+    def _situation(self, row: int) -> tuple[_Excess, str, Mask]:
+        """A node's excess, that in words, and the nodes that are under their targets. Only a move changes them."""
+        levels = {band: band.gauge.as_source for band in self._bands}
+        excess = [
+            (band, int(level[row] - band.ceiling[row])) for band, level in levels.items() if band.over(level)[row]
+        ]
+        room = self._nodes & ~self._any(lambda band: band.over(band.gauge.as_destination))
+        return excess, self._fault(row, levels.__getitem__), room
 
-    def _by_promise(self, row: int, pods: list[Pod], ranks: dict[str, tuple[float, int, bool]]) -> list[Pod]:
+    def _by_promise(
+        self, row: int, excess: _Excess, pods: list[Pod], ranks: dict[str, tuple[float, int, bool]]
+    ) -> list[Pod]:
         """First the pods that cool the node alone, least important and smallest first; then the largest."""
-        excess = self._excess(row)
-
-        def promise(pod: Pod) -> tuple[object, ...]:
-            shares = [band.gauge.of(pod) / amount for band, amount in excess]
+        needs = [(band.gauge.of, amount, amount + int(band.ceiling[row] - band.limit[row])) for band, amount in excess]
+        promises: list[tuple[tuple[object, ...], Pod]] = []
+        for pod in pods:
+            shares = [relief(pod) / amount for relief, amount, _ in needs]
+            if not any(shares):
+                continue
             reluctant = PREFER_NO_EVICTION in pod.annotations
             if min(shares) < 1:
-                return reluctant, 2, -sum(min(share, 1) for share in shares), ranks[pod.key]
-            barely = any(band.gauge.of(pod) < amount + band.ceiling[row] - band.limit[row] for band, amount in excess)
-            return reluctant, int(barely), ranks[pod.key], sum(shares)
-
-        return sorted((pod for pod in pods if any(band.gauge.of(pod) for band, _ in excess)), key=promise)
-
-    def _saves_moves(self, row: int, pod: Pod, others: list[Pod]) -> bool:
-        """Whether the node can be cooled in fewer moves with this pod than without it."""
-
-        def moves_needed(pods: list[Pod]) -> float:
-            sums = [(np.cumsum(sorted(map(band.gauge.of, pods), reverse=True)), n) for band, n in self._excess(row)]
-            return max(int(relief.searchsorted(amount)) if relief[-1] >= amount else np.inf for relief, amount in sums)
-
-        return bool(others) and moves_needed([pod, *others]) < moves_needed(others)
-
-    def _worth_going_on(self, row: int, queue: list[Pod]) -> bool:
-        for band, amount in self._excess(row):
-            reliefs = [band.gauge.of(pod) for pod in queue]
-            if not band.is_measured or sum(reliefs) >= amount or max(reliefs) >= _LEAST_RELIEF * amount:
-                return True
-        return False
+                promises.append(((reluctant, 2, -sum([min(share, 1) for share in shares]), ranks[pod.key]), pod))
+            else:
+                barely = any(relief(pod) < amply for relief, _, amply in needs)
+                promises.append(((reluctant, int(barely), ranks[pod.key], sum(shares)), pod))
+        return [pod for _, pod in sorted(promises, key=itemgetter(0))]
 
     def _spend_shared_room(self, hot: Mask, cold: Mask) -> Proposals:
         """Upstream's way: the cold nodes' room is one pool, and pods go in order of importance, whatever their size."""
@@ -230,3 +226,23 @@ class LowNodeUtilization(Strategy):
                     for index, (gauge, _) in enumerate(() if blind else accounts):
                         over[index] -= gauge.of(pod)
                         room[index] -= gauge.of(pod)
+
+
+def _worth_going_on(excess: _Excess, queue: list[Pod]) -> bool:
+    for band, amount in excess:
+        if not band.is_measured:
+            return True
+        reliefs = [band.gauge.of(pod) for pod in queue]
+        if sum(reliefs) >= amount or max(reliefs) >= _LEAST_RELIEF * amount:
+            return True
+    return False
+
+
+def _saves_moves(excess: _Excess, pod: Pod, others: list[Pod]) -> bool:
+    """Whether the node can be cooled in fewer moves with this pod than without it."""
+
+    def moves_needed(pods: list[Pod]) -> float:
+        sums = [(np.cumsum(sorted(map(band.gauge.of, pods), reverse=True)), amount) for band, amount in excess]
+        return max(int(relief.searchsorted(amount)) if relief[-1] >= amount else np.inf for relief, amount in sums)
+
+    return bool(others) and moves_needed([pod, *others]) < moves_needed(others)
