@@ -24,6 +24,7 @@ def test_a_tally_of_any_size_sums_as_its_counts_do():
         counts[row] += amount
         grouping = rng.choice(groupings)
         assert list(tally.sums(grouping)) == [0, *np.bincount(grouping.codes, counts)[1:]]
+        assert list(tally.mask(400)) == list(counts != 0)
     assert list(tally.array(400)) == list(counts)
 
 

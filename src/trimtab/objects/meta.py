@@ -37,8 +37,7 @@ class Labels(dict[str, str]):
 
     __slots__ = ("__weakref__",)
 
-    def __hash__(self) -> int:  # type: ignore[override]
-        return id(self)
+    __hash__ = object.__hash__  # type: ignore[assignment]
 
 
 _label_sets: WeakValueDictionary[frozenset[tuple[str, str]], Labels] = WeakValueDictionary()

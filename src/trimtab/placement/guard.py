@@ -22,7 +22,8 @@ class PluginError(TrimtabError):
 
 
 def guarded(plugin: type[Plugin]) -> type[Plugin]:
-    return type(plugin.__name__, (_Guard, plugin), {})
+    """A subclass of a static plugin may read more than its base, so it is static only if it says so itself."""
+    return type(plugin.__name__, (_Guard, plugin), {"is_static": vars(plugin).get("is_static", False)})
 
 
 class _Guard(Plugin):

@@ -1,39 +1,29 @@
 """One profile's plugins, run over all nodes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import Any
 from zlib import crc32
 
 import numpy as np
 
 from trimtab.config.scheduler import Profile
 from trimtab.objects.pod import Pod
-from trimtab.objects.pod_spec import PodSpec
 from trimtab.objects.usage import Metric
 from trimtab.placement.devices.extended import Backing
 from trimtab.placement.gangs.kept_room import GangReservation
-from trimtab.placement.plugin import Claim, Objection, Plugin
+from trimtab.placement.panels import Panels, Shortlist, overriding
+from trimtab.placement.plugin import Claim, Objection
 from trimtab.placement.plugins.dynamic_resources import DynamicResources
 from trimtab.placement.plugins.load_aware import LoadAware, LoadTarget
 from trimtab.placement.plugins.node_resources_fit import NodeResourcesFit
 from trimtab.placement.registry import plugin_named
+from trimtab.placement.room import Room, scores_by_room
 from trimtab.placement.verdicts import Verdicts
-from trimtab.state.arrays import Ints, Mask, Rows
+from trimtab.state.arrays import Ints, Mask, Rows, at
 from trimtab.state.cluster import ClusterState
 
 _LOAD_WEIGHT = 5
-
-
-class _Panel(NamedTuple):
-    """The filters that have a say on some pods, by the questions that they answer."""
-
-    doubters: list[Plugin]
-    refusers: list[Plugin]
-    narrowers: list[Plugin]
-    objectors: list[Plugin]
-    claimers: list[Plugin]
 
 
 class Placer:
@@ -50,24 +40,17 @@ class Placer:
         args: dict[str, Any] = {**profile.args, LoadAware.name: {} if load_targets is None else load_targets}
         self.plugins = {name: plugin_named(name)(state, args.get(name)) for name in (*profile.filters, *weights)}
         filters = [self.plugins[name] for name in profile.filters]
-        self._filters = [*filters, GangReservation(state, None)]
-        self._panels: dict[tuple[Plugin, ...], _Panel] = {}
-        self._panel_by_spec: WeakKeyDictionary[PodSpec, _Panel] = WeakKeyDictionary()
-        self._fit = next((plugin for plugin in filters if isinstance(plugin, NodeResourcesFit)), None)
+        self._fit = next((plugin for plugin in filters if type(plugin) is NodeResourcesFit), None)
         self.devices = next((plugin for plugin in filters if isinstance(plugin, DynamicResources)), None)
         if self._fit and self.devices:
             self._fit.own_part = state.index(Backing).rest
-        self._scorers = [(p, weights[p.name]) for p in _overriding((self.plugins[name] for name in weights), "score")]
-
-    def _panel(self, pod: Pod) -> _Panel:
-        panel = self._panel_by_spec.get(pod.spec)
-        if panel is None:
-            concerned = tuple(plugin for plugin in self._filters if plugin.filters(pod.spec))
-            if concerned not in self._panels:
-                questions = ("blind_spot", "refusal", "candidates", "objections", "claims")
-                self._panels[concerned] = _Panel(*(_overriding(concerned, method) for method in questions))
-            panel = self._panel_by_spec[pod.spec] = self._panels[concerned]
-        return panel
+        self._scorers = [(p, weights[p.name]) for p in overriding((self.plugins[name] for name in weights), "score")]
+        by_room = [(plugin, weight) for plugin, weight in self._scorers if scores_by_room(plugin)]
+        self._room = Room(state.resources, self._fit, by_room)
+        others = [each for each in self._scorers if each not in by_room]
+        self._panels = Panels(state, [*filters, GangReservation(state, None)], others, apart=self._fit)
+        self._panel = self._panels.of
+        self._last_rows: tuple[bytes, Rows] = (b"", np.zeros(0, np.intp))
 
     def blind_spot(self, pod: Pod) -> str | None:
         """Why the pod can't be judged. No node is feasible for such a pod."""
@@ -78,21 +61,30 @@ class Placer:
 
     def choose(self, pod: Pod, among: Mask | None = None, bonus: Ints | None = None) -> int | None:
         """The best node's row, with `bonus` added to the scores. A feasible nominated node is taken unscored."""
-        feasible = self.passing(pod) if among is None else self.passing(pod) & among
+        shortlist, marks = self._panels.shortlist(pod), self._room.marks(pod.requests)
+        feasible = shortlist.panel.passing(pod, shortlist.admitted) & marks.astype(bool)
+        if among is not None:
+            feasible &= among
         nominated = self.state.nodes.row_of.get(pod.nominated_node_name)
         if nominated is not None and feasible[nominated] and self.respects_promises(pod, nominated):
             return nominated
-        while len(rows := feasible.nonzero()[0]):
-            row = int(rows[0]) if len(rows) == 1 else self._best(pod, rows, bonus)
-            if self.respects_promises(pod, row):  # costly, so checked for winners alone
+        while len(rows := self._rows_of(feasible)):
+            row = rows.item(0) if len(rows) == 1 else self._best(pod, shortlist, rows, marks, bonus)
+            if not self.state.promised or self.respects_promises(pod, row):  # costly, so checked for winners alone
                 return row
             feasible[row] = False
         return None
 
-    def _best(self, pod: Pod, rows: Rows, bonus: Ints | None) -> int:
-        totals = self._totals_apart(pod, rows)[1]
-        if totals is None:
-            totals = np.zeros(len(rows), np.int64)
+    def _rows_of(self, mask: Mask) -> Rows:
+        """Replicas mostly find the same nodes feasible, and comparing masks takes a tenth as long as listing one."""
+        if (key := mask.tobytes()) != self._last_rows[0]:
+            self._last_rows = key, mask.nonzero()[0]
+        return self._last_rows[1]
+
+    def _best(self, pod: Pod, shortlist: Shortlist, rows: Rows, marks: Ints, bonus: Ints | None) -> int:
+        totals, others = at(marks, rows), shortlist.varying_scores(pod, rows)[1]
+        if others is not None:
+            totals = others + totals
         return best_of(pod, rows, totals if bonus is None else totals + bonus[rows])
 
     def needs(self, pod: Pod) -> list[tuple[str, int]]:
@@ -107,21 +99,9 @@ class Placer:
 
         With `room` off, resources are not looked at.
         """
-        present, panel = self.state.nodes.present, self._panel(pod)
-        for plugin in panel.doubters:
-            if plugin.blind_spot(pod):
-                return np.zeros_like(present)
-        for plugin in panel.refusers:
-            if plugin.refusal(pod):
-                return np.zeros_like(present)
-        passing = present.copy()
-        for plugin in panel.narrowers:
-            if (mask := plugin.candidates(pod)) is not None:
-                passing &= mask
-        for plugin in panel.objectors:
-            if (room or plugin is not self._fit) and (mask := plugin.rejected(pod)) is not None:
-                passing &= ~mask
-        return passing
+        shortlist = self._panels.shortlist(pod)
+        passing = shortlist.panel.passing(pod, shortlist.admitted)
+        return passing & ~self._fit.rejected(pod) if room and self._fit else passing.copy()
 
     def feasible(self, pod: Pod) -> Mask:
         mask = self.passing(pod)
@@ -142,24 +122,17 @@ class Placer:
         return {name: score if weight == 1 else score * weight for name, score, weight in scores if score is not None}
 
     def totals(self, pod: Pod, rows: Rows) -> Ints:
-        """The sum of `scores`."""
-        constant, totals = self._totals_apart(pod, rows)
-        return np.full(len(rows), constant, np.int64) if totals is None else totals + constant
-
-    def _totals_apart(self, pod: Pod, rows: Rows) -> tuple[int, Ints | None]:
-        """What all rows score alike, and the rest."""
-        constant, totals = 0, None
-        for plugin, weight in self._scorers:
-            score = plugin.score(pod, rows)
-            if isinstance(score, int):
-                constant += score * weight
-            elif score is not None:
-                score = score if weight == 1 else score * weight
-                totals = score if totals is None else totals + score
-        return constant, totals
+        """The sum of `scores`, for rows that have room."""
+        marks = at(self._room.marks(pod.requests), rows).astype(np.int64)
+        constant, totals = self._panels.shortlist(pod).varying_scores(pod, rows)
+        marks += constant - 1
+        return marks if totals is None else marks + totals
 
     def claims(self, pod: Pod, row: int) -> list[Claim]:
-        return [claim for plugin in self._panel(pod).claimers for claim in plugin.claims(pod, row)]
+        claims: list[Claim] = []
+        for plugin in self._panels.shortlist(pod).panel.claimers:
+            claims += plugin.claims(pod, row)
+        return claims
 
     def judge(self, pod: Pod, among: Mask | None = None, *, room: Sequence[Objection] | None = None) -> Verdicts:
         """Agrees with `feasible`, and gives the reasons. `room` takes the place of the objections over resources."""
@@ -220,7 +193,3 @@ def best_of(pod: Pod, rows: Rows, totals: Ints) -> int:
     """Ties are broken by the pod's name: as even as chance, and the same in a dry run."""
     ties = (totals == totals[totals.argmax()]).nonzero()[0]
     return rows.item(ties.item(crc32(pod.key.encode()) % len(ties)))
-
-
-def _overriding(plugins: Iterable[Plugin], method: str) -> list[Plugin]:
-    return [plugin for plugin in plugins if getattr(type(plugin), method) is not getattr(Plugin, method)]

@@ -55,6 +55,9 @@ class Plugin:
     """The kinds that it reads besides Pod and Node."""
     gives_every_reason: ClassVar[bool] = False
     """Whether a node's reasons are all the objections to it, and not just the first."""
+    is_static: ClassVar[bool] = False
+    """Whether its answers follow from the pod's spec and the Node objects alone. They are then remembered, but for
+    a score that is an array: one number, or None, must hold for any rows."""
 
     def __init__(self, state: ClusterState, args: Any) -> None:
         self.state = state

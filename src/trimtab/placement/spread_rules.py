@@ -77,7 +77,7 @@ class SpreadRules:
         self._defaults = _SYSTEM_DEFAULTS if self._system else args.default_constraints
         self._owners = state.index(_OwnerSelectors)
         self._own = Memo(self._compile_own, lambda: 0, limit=_MOST_CLASSES)
-        self._default = Memo(self._compile_default, lambda: state.versions.get(Service), limit=_MOST_CLASSES)
+        self._default = Memo(self._compile_default, lambda: state.versions[Service], limit=_MOST_CLASSES)
 
     def may_be_hard(self, spec: PodSpec) -> bool:
         constraints = spec.topology_spread_constraints or self._defaults
@@ -89,7 +89,7 @@ class SpreadRules:
             # Only these labels count, so that pods which each have a label of their own still share an answer.
             read = [(key, labels[key]) for each in constraints for key in each.match_label_keys if key in labels]
             return self._own((pod.namespace, tuple(read), pod.spec))
-        if not self._defaults:
+        if not self._defaults or not (pod.owners or self._state.versions[Service]):
             return _NONE
         return self._default((pod.namespace, labels, self._owner_selector(pod) if pod.owners else EVERYTHING))
 

@@ -26,24 +26,19 @@ def at(array: Array, rows: Rows) -> Array:
     return array.take(rows, mode="clip")  # type: ignore[return-value]  # the mode that checks least
 
 
-def smaller(first: Any, second: Any) -> Any:
-    """`np.minimum`, but several times quicker when `first` is a single number."""
-    return np.minimum(first, second) if type(first) is np.ndarray else first if first < second else second
-
-
-def larger(first: Any, second: Any) -> Any:
-    return np.maximum(first, second) if type(first) is np.ndarray else first if first > second else second
-
-
 class Grouping:
     """Rows sorted into numbered groups, such as zones. Rows with code 0 are in none. It never changes."""
 
-    __slots__ = ("codes", "count", "nbytes", "used")
+    __slots__ = ("codes", "count", "grouped", "is_one_each", "nbytes", "used")
 
     def __init__(self, codes: Rows, count: int) -> None:
         self.codes, self.count, self.nbytes = codes, count, codes.nbytes
-        self.used: Rows = np.flatnonzero(np.bincount(codes)[1:]) + 1
+        self.grouped: Mask = codes != 0
+        sizes = np.bincount(codes)[1:]
+        self.used: Rows = np.flatnonzero(sizes) + 1
         """The groups that have a row."""
+        self.is_one_each = bool(sizes.max(initial=0) <= 1)
+        """Whether no two rows share a group, as with host names."""
 
 
 class Tally:
@@ -88,6 +83,14 @@ class Tally:
         dense[rows] = counts
         self._dense, self._sums = dense if self._is_large(size) else None, ()
         return dense
+
+    def mask(self, size: int) -> Mask:
+        """The rows with a count."""
+        if self._is_large(size):
+            return self.array(size).astype(bool)
+        mask = np.zeros(size, bool)
+        mask[np.fromiter(self.rows, np.intp, len(self.rows))] = True
+        return mask
 
     def sums(self, grouping: Grouping) -> Ints:
         """By group, with 0 for code 0. Read it as you would `array`."""

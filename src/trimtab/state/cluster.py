@@ -1,6 +1,6 @@
 """The cluster: every object that the engine reads, with the arrays derived from them."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -81,7 +81,7 @@ class ClusterState:
         """Replacements that don't exist yet, each with room kept on its `nominated_node_name`."""
         self.promised: dict[str, dict[int, Pod]] = {}
         """By node name, the holds and the nominated pods that wait for it."""
-        self.versions: Counter[type] = Counter()
+        self.versions: defaultdict[type, int] = defaultdict(int)
         """The number of changes to each kind but Pod and Node."""
         self._objects: defaultdict[type, dict[str, Any]] = defaultdict(dict)
         self._by_namespace: dict[tuple[type, str], dict[str, Any]] = {}
@@ -225,7 +225,7 @@ class ClusterState:
             if controller := new.controller:
                 self._by_controller[new.namespace, controller.identity][key] = new
             return
-        if old:
+        if old and (old.node_name or old.owners or old.nominated_node_name):
             self._account(old, -1)
         if new:
             self._account(new, +1)

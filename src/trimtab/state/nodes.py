@@ -48,6 +48,8 @@ class Column(Generic[V]):
 
     def near(self, tally: Tally) -> Mask:
         """The nodes that share their value with one that the tally counts."""
+        if self.grouping.is_one_each:
+            return tally.mask(len(self.codes)) & self.grouping.grouped
         return (tally.sums(self.grouping) > 0).take(self.codes, mode="clip")
 
     def where(self, test: Callable[[V | None], bool]) -> Mask:

@@ -1,23 +1,12 @@
 """What each node offers, and what its pods have asked for."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Generic, TypeVar
-
 import numpy as np
-from numpy.typing import NDArray
 
 from trimtab.objects.quantity import Amounts
 from trimtab.objects.requests import Requests
 from trimtab.state.arrays import Ints, Rows, grown
-from trimtab.state.memo import Memo
 
-K = TypeVar("K", bound=Hashable)
 _JOURNAL_LENGTH = 8192
-_MOST_ROWS_SINGLY = 3
-
-Which = int | Rows | slice
-Formula = Callable[[Which], Any]
-"""Gives a number for one row, and an array for several."""
 
 
 class _ByResource(dict[str, Ints]):
@@ -75,44 +64,9 @@ class ResourceTable:
         self._journal[self.clock % _JOURNAL_LENGTH] = row
         self.clock += 1
 
-    def changed_since(self, clock: int) -> Sequence[Which]:
-        """The rows to work out again, perhaps with repeats: singly, together or all of them, as is quickest."""
+    def changed_since(self, clock: int) -> Rows | None:
+        """In no order, and perhaps with repeats. None if it is quicker to take every row as changed."""
         start, count = clock % _JOURNAL_LENGTH, self.clock - clock
-        if count == 1:
-            return (self._journal.item(start),)
-        if count > self.size // 3 or start + count > _JOURNAL_LENGTH:
-            return (slice(None),)
-        rows = self._journal[start : start + count]
-        return rows.tolist() if count <= _MOST_ROWS_SINGLY else (rows,)
-
-
-class _Entry:
-    __slots__ = ("clock", "formula", "nbytes", "values")
-
-    def __init__(self, formula: Formula, values: NDArray[Any], clock: int) -> None:
-        self.formula, self.values, self.clock, self.nbytes = formula, values, clock, values.nbytes
-
-
-class RowCache(Generic[K]):
-    """Per-node results that depend on a key and on each node's own resources, redone only where those changed.
-
-    A formula may keep the table's arrays: it is dropped when they are replaced.
-    """
-
-    def __init__(self, resources: ResourceTable, formula_for: Callable[[K], Formula], dtype: type) -> None:
-        self._resources, self._formula_for, self._dtype = resources, formula_for, dtype
-        self._entry = Memo(self._first_entry, lambda: resources.allocatable.size)
-
-    def _first_entry(self, key: K) -> _Entry:
-        formula = self._formula_for(key)
-        values: NDArray[Any] = np.empty(self._resources.size, self._dtype)
-        values[:] = formula(slice(None))
-        return _Entry(formula, values, self._resources.clock)
-
-    def __call__(self, key: K) -> NDArray[Any]:
-        entry, clock = self._entry(key), self._resources.clock
-        if entry.clock != clock:
-            for rows in self._resources.changed_since(entry.clock):
-                entry.values[rows] = entry.formula(rows)
-            entry.clock = clock
-        return entry.values
+        if count > self.allocatable.size // 3 + 1 or start + count > _JOURNAL_LENGTH:
+            return None
+        return self._journal[start : start + count]

@@ -10,7 +10,7 @@ import yaml
 
 from tests.support.commands import Commands, config_document
 from tests.support.engine import feasible_nodes, message_for, scheduler_for, scores_by_node
-from tests.support.manifests import node, pod
+from tests.support.manifests import decode, node, pod
 from trimtab.config.plugin_sets import BUILT_IN
 from trimtab.errors import InputError
 from trimtab.placement.plugin import Plugin
@@ -47,6 +47,28 @@ def test_the_documented_plugin_filters_and_scores(install):
     assert scores_by_node(scheduler, pod("p"), "CleanPower") == {"solar": 200, "grid": 0, "unknown": 0}
     message = message_for(scheduler_for([nodes["diesel"]], PROFILE), pod("p"))
     assert message == "0/1 nodes are available: 1 node(s) ran on diesel."
+
+
+COUNTING = """
+from trimtab.placement.plugins.taint_toleration import TaintToleration
+
+class CleanPower(TaintToleration):
+    name, asked = "CleanPower", 0
+
+    def rejected(self, pod):
+        self.asked += 1
+"""
+
+
+@pytest.mark.parametrize(("declaration", "times"), [("", 4), ("    is_static = True", 2)])
+def test_only_a_plugin_that_says_it_is_static_is_remembered_and_only_until_a_node_changes(install, declaration, times):
+    install(COUNTING + declaration)
+    scheduler, probe = scheduler_for([node("a")], PROFILE), decode(pod("p"))
+    placer = scheduler.placer_of(probe)
+    for cpu in ("8", "8", "16", "16"):
+        scheduler.state.put(decode(node("a", cpu)))
+        assert placer.choose(probe) == 0
+    assert placer.plugins["CleanPower"].asked == times
 
 
 @pytest.mark.parametrize(

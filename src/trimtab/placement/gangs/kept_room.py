@@ -86,4 +86,4 @@ class GangReservation(Plugin):
             yield Objection(f"node(s) were reserved for gang {self._room.reservation.group}", closed)
 
     def rejected(self, pod: Pod) -> Mask | None:
-        return self._room.closed_to(pod)
+        return self._room.closed_to(pod) if self._room.reservation else None

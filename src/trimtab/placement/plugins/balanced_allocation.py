@@ -9,9 +9,9 @@ from trimtab.objects.pod import Pod
 from trimtab.objects.requests import Requests
 from trimtab.placement.plugin import MAX_SCORE, Plugin
 from trimtab.placement.plugins.node_resources_fit import is_scored
-from trimtab.state.arrays import Ints, Rows, at, larger, smaller
+from trimtab.state.arrays import Ints, Rows, at
 from trimtab.state.cluster import ClusterState
-from trimtab.state.resources import Formula, RowCache, Which
+from trimtab.state.row_cache import Arithmetic, Formula, RowCache, Which
 
 
 class NodeResourcesBalancedAllocation(Plugin):
@@ -20,19 +20,20 @@ class NodeResourcesBalancedAllocation(Plugin):
     def __init__(self, state: ClusterState, args: NodeResourcesBalancedAllocationArgs) -> None:
         super().__init__(state, args)
         self._resources = [resource.name for resource in args.resources if resource.name != "pods"]
-        self._scores = RowCache(state.resources, self._formula, np.int8)
+        self._scores = RowCache(state.resources, self.score_formula, np.int8)
 
     def score(self, pod: Pod, rows: Rows) -> Ints | None:
-        # A pod that changes no node's balance would always be sent to the same node.
-        for resource, _ in pod.requests.amounts:
-            if resource in self._resources:
-                return at(self._scores(pod.requests), rows).astype(np.int64)
-        return None
+        return at(self._scores(pod.requests), rows).astype(np.int64) if self.minds(pod.requests) else None
 
-    def _formula(self, requests: Requests) -> Formula:
-        table = self.state.resources
+    def minds(self, requests: Requests) -> bool:
+        """A pod that changes no node's balance would always be sent to the same node."""
+        return any(resource in self._resources for resource, _ in requests.amounts)
+
+    def score_formula(self, requests: Requests, math: Arithmetic) -> Formula:
+        (number, smaller, larger, whole), table = math, self.state.resources
+        one, half, top = number(1), number(0.5), number(float(MAX_SCORE))
         parts = [
-            (table.allocatable[resource], table.requested[resource], requests.get(resource))
+            (table.allocatable[resource], table.requested[resource], number(requests.get(resource)))
             for resource in self._resources
             if is_scored(resource, requests)
         ]
@@ -41,9 +42,13 @@ class NodeResourcesBalancedAllocation(Plugin):
             shares, capacities = [], []
             for allocatable, requested, asked in parts:
                 capacity = allocatable[rows]
-                shares.append(smaller(requested[rows] + asked, capacity) / larger(capacity, 1))
+                shares.append(smaller(requested[rows] + asked, capacity) / larger(capacity, one))
                 capacities.append(capacity)
-            return (1 - _deviation(shares, capacities)) * MAX_SCORE  # the cache cuts it to a whole number
+            if len(parts) == 2:
+                deviation = abs(shares[0] - shares[1]) * half * smaller(smaller(*capacities), one)
+            else:
+                deviation = _deviation(shares, capacities)
+            return whole((1.0 - deviation) * top)
 
         return score
 
@@ -51,8 +56,6 @@ class NodeResourcesBalancedAllocation(Plugin):
 def _deviation(shares: list[Any], capacities: list[Any]) -> Any:
     """The standard deviation of the resources that each node offers. Scores are cut to whole numbers, so the
     order of operations matters: two resources take the short form, as in kube-scheduler."""
-    if len(shares) == 2:
-        return abs(shares[0] - shares[1]) * 0.5 * smaller(smaller(*capacities), 1)
     values, counted = np.array(shares), np.array(capacities) > 0
     count = np.maximum(counted.sum(axis=0), 1)
     general = np.sqrt((((values - values.sum(axis=0) / count) * counted) ** 2).sum(axis=0) / count)

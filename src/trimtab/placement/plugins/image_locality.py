@@ -36,6 +36,7 @@ class _Images(Index):
 
 class ImageLocality(Plugin):
     name = "ImageLocality"
+    is_static = True
 
     def __init__(self, state: ClusterState, args: Any) -> None:
         super().__init__(state, args)

@@ -31,17 +31,18 @@ class InterPodAffinity(Plugin):
         return None
 
     def objections(self, pod: Pod) -> Iterable[Objection]:
-        terms, label = terms_of(pod), self.state.nodes.label
+        terms, label, found = terms_of(pod), self.state.nodes.label, []
         if terms and (wanted := [term for term in terms if term.weight is None and term.attracts]):
-            yield Objection("node(s) didn't match pod affinity rules", ~self._near_all(pod, wanted))
+            found.append(Objection("node(s) didn't match pod affinity rules", ~self._near_all(pod, wanted)))
         for term in terms:
             if term.weight is None and not term.attracts and (avoided := self._matching(term.query)):
                 near = label(term.topology_key).near(avoided)
-                yield Objection("node(s) didn't match pod anti-affinity rules", near, curable=True)
+                found.append(Objection("node(s) didn't match pod anti-affinity rules", near, curable=True))
         for term, holders in self.state.index(TermHolders).about(pod):
             if term.weight is None and not term.attracts:
                 near = label(term.topology_key).near(holders)
-                yield Objection("node(s) didn't satisfy existing pods anti-affinity rules", near, curable=True)
+                found.append(Objection("node(s) didn't satisfy existing pods anti-affinity rules", near, curable=True))
+        return found
 
     def score(self, pod: Pod, rows: Rows) -> Ints | int | None:
         terms = terms_of(pod)

@@ -14,6 +14,7 @@ from trimtab.state.cluster import ClusterState
 
 class NodeAffinity(Plugin):
     name = "NodeAffinity"
+    is_static = True
 
     def __init__(self, state: ClusterState, args: NodeAffinityArgs) -> None:
         super().__init__(state, args)

@@ -11,9 +11,9 @@ from trimtab.objects.devices import DeviceClass
 from trimtab.objects.pod import Pod
 from trimtab.objects.requests import Requests
 from trimtab.placement.plugin import MAX_SCORE, Objection, Plugin
-from trimtab.state.arrays import Ints, Mask, Rows, at, larger, smaller
+from trimtab.state.arrays import Ints, Mask, Rows, at
 from trimtab.state.cluster import ClusterState
-from trimtab.state.resources import Formula, RowCache, Which
+from trimtab.state.row_cache import Arithmetic, Formula, RowCache, Which
 
 _ALWAYS_SCORED = ("cpu", "memory", "ephemeral-storage")
 
@@ -35,8 +35,8 @@ class NodeResourcesFit(Plugin):
         self._args, self._strategy = args, args.scoring_strategy
         ratio = self._strategy.requested_to_capacity_ratio
         self._curve = _curve(ratio.shape) if ratio and self._strategy.type == "RequestedToCapacityRatio" else None
-        self._full = RowCache(state.resources, self._full_formula, bool)
-        self._scores = RowCache(state.resources, self._score_formula, np.int8)
+        self._fits = RowCache(state.resources, self.fit_formula, bool)
+        self._scores = RowCache(state.resources, self.score_formula, np.int8)
 
     def needs(self, requests: Requests) -> list[tuple[str, int]]:
         """The amounts that a node must have free."""
@@ -61,45 +61,53 @@ class NodeResourcesFit(Plugin):
                 yield Objection(f"Insufficient {resource}", short, curable=allocatable >= amount)
 
     def rejected(self, pod: Pod) -> Mask:
-        return self._full(self.own_part(pod.requests))
+        return ~self._fits(self.own_part(pod.requests))
 
     def score(self, pod: Pod, rows: Rows) -> Ints:
         return at(self._scores(pod.requests), rows).astype(np.int64)
 
-    def _full_formula(self, requests: Requests) -> Formula:
+    def minds(self, requests: Requests) -> bool:
+        return True
+
+    def fit_formula(self, requests: Requests, math: Arithmetic) -> Formula:
         table = self.state.resources
-        needs = [(table.allocatable[name], table.requested[name], amount) for name, amount in self.needs(requests)]
+        needs = [(table.allocatable[name], table.requested[name], math.number(n)) for name, n in self.needs(requests)]
 
-        def is_full(rows: Which) -> Any:
-            full: Any = np.False_
+        def fits(rows: Which) -> Any:
+            all_fit = None
             for allocatable, requested, amount in needs:
-                full = (allocatable[rows] - requested[rows] < amount) | full
-            return full
+                enough = allocatable[rows] - requested[rows] >= amount
+                all_fit = enough if all_fit is None else all_fit & enough
+            return True if all_fit is None else all_fit
 
-        return is_full
+        return fits
 
-    def _score_formula(self, requests: Requests) -> Formula:
-        curve, counts_free = self._curve, self._strategy.type == "LeastAllocated"
+    def score_formula(self, requests: Requests, math: Arithmetic) -> Formula:
+        (number, smaller, larger, _), curve = math, self._curve
+        counts_free, one, top = self._strategy.type == "LeastAllocated", number(1), number(MAX_SCORE)
         parts = [
-            (self.state.resources.allocatable[resource.name], *self._taken(resource.name, requests), resource.weight)
+            (self.state.resources.allocatable[resource.name], held, number(asked), resource.weight)
             for resource in self._strategy.resources
             if is_scored(resource.name, requests)
+            for held, asked in [self._taken(resource.name, requests)]
         ]
 
         def score(rows: Which) -> Any:
-            total = weights = 0
+            total = weights = None
             for allocatable, held, asked, weight in parts:
                 capacity = allocatable[rows]
                 taken = smaller(held[rows] + asked, capacity)
-                points = (capacity - taken if counts_free else taken) * MAX_SCORE // larger(capacity, 1)
-                counts = smaller(capacity, 1)
+                points = (capacity - taken if counts_free else taken) * top // larger(capacity, one)
+                counts = smaller(capacity, one)
                 if curve is not None:
                     points = curve[points] * counts
-                    counts = smaller(points, 1)
+                    counts = smaller(points, one)
                 if weight != 1:
                     points, counts = points * weight, counts * weight
-                total, weights = total + points, weights + counts
-            weights = larger(weights, 1)
+                total, weights = (points, counts) if total is None else (total + points, weights + counts)
+            if total is None:
+                return 0
+            weights = larger(weights, one)
             return total // weights if curve is None else (2 * total + weights) // (2 * weights)
 
         return score

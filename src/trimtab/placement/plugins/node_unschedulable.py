@@ -15,6 +15,7 @@ _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
 class NodeUnschedulable(Plugin):
     name = "NodeUnschedulable"
+    is_static = True
 
     def __init__(self, state: ClusterState, args: Any) -> None:
         super().__init__(state, args)

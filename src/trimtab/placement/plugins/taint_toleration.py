@@ -12,6 +12,7 @@ from trimtab.state.cluster import ClusterState
 
 class TaintToleration(Plugin):
     name = "TaintToleration"
+    is_static = True
 
     def __init__(self, state: ClusterState, args: Any) -> None:
         super().__init__(state, args)

@@ -1,0 +1,73 @@
+"""Per-node results that depend on each node's own resources, redone only where those changed."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from trimtab.state.arrays import Rows
+from trimtab.state.memo import Memo
+from trimtab.state.resources import ResourceTable
+
+K = TypeVar("K", bound=Hashable)
+_MOST_ROWS_SINGLY = 6
+
+Which = int | Rows | slice
+Formula = Callable[[Which], Any]
+"""Gives a number for one row, or an array for several."""
+
+
+class Arithmetic(NamedTuple):
+    """Lets one formula serve a single row and many rows, each at its own best speed."""
+
+    number: Callable[[float], Any]
+    """Makes a constant."""
+    smaller: Callable[[Any, Any], Any]
+    larger: Callable[[Any, Any], Any]
+    whole: Callable[[Any], Any]
+    """Cuts off a fraction, or turns a truth into 0 or 1."""
+
+
+_SINGLY = Arithmetic(lambda a: a, lambda a, b: a if a < b else b, lambda a, b: a if a > b else b, int)
+_TOGETHER = Arithmetic(np.array, np.minimum, np.maximum, lambda a: np.asarray(a, np.int64))
+
+
+class _Entry:
+    __slots__ = ("clock", "nbytes", "singly", "together", "values")
+
+    def __init__(self, together: Formula, values: NDArray[Any], clock: int) -> None:
+        self.together, self.values, self.clock, self.nbytes = together, values, clock, values.nbytes
+        self.singly: Formula | None = None
+
+
+class RowCache(Generic[K]):
+    """A formula may keep the table's arrays: it is dropped when they are replaced."""
+
+    def __init__(
+        self, resources: ResourceTable, formula_for: Callable[[K, Arithmetic], Formula], dtype: DTypeLike
+    ) -> None:
+        self._resources, self._formula_for, self._dtype = resources, formula_for, dtype
+        self._entry = Memo(self._first_entry, lambda: resources.allocatable.size)
+
+    def __call__(self, key: K) -> NDArray[Any]:
+        entry, clock = self._entry(key), self._resources.clock
+        if entry.clock == clock:
+            return entry.values
+        rows, values = self._resources.changed_since(entry.clock), entry.values
+        if rows is None:
+            values[:] = entry.together(slice(None))
+        elif len(rows) > _MOST_ROWS_SINGLY:
+            values[rows] = entry.together(rows)
+        else:
+            singly = entry.singly = entry.singly or self._formula_for(key, _SINGLY)
+            for row in rows.tolist():
+                values[row] = singly(row)
+        entry.clock = clock
+        return values
+
+    def _first_entry(self, key: K) -> _Entry:
+        formula = self._formula_for(key, _TOGETHER)
+        values: NDArray[Any] = np.empty(self._resources.size, self._dtype)
+        values[:] = formula(slice(None))
+        return _Entry(formula, values, self._resources.clock)
