@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.commands import EXAMPLES
 from tests.support.manifests import HOST, apart_from, node, on_nodes, pod, spread, taint
-from tests.support.storage import claim, storage_class, using
+from tests.support.storage import bound, claim, storage_class, using
 
 GPU = "nvidia.com/gpu"
 SHOP = ["-f", EXAMPLES / "cluster.yaml", "--policy-config-file", EXAMPLES / "balance-requests.yaml"]
@@ -95,6 +95,13 @@ def test_a_change_that_would_not_be_enough_is_not_offered(trimtab):
     guard = pod("guard", on="n", affinity=apart_from("p"))
     answer = explained(trimtab, [node("n", taints=[taint("t")]), guard, pod("p", labels={"app": "p"})])
     assert (len(answer["nearestMisses"][0]["obstacles"]), answer["remedies"]) == (2, [])
+
+
+def test_a_move_that_would_part_two_users_of_one_disk_is_not_offered(trimtab):
+    cluster = [node("n"), node("m", 4), *bound("data"), pod("q", 4, on="n", owner="q", volumes=using("data"))]
+    for others, offered in (([], True), ([pod("sharer", on="n", volumes=using("data"))], False)):
+        remedies = explained(trimtab, [*cluster, *others, pod("p", 9)])["remedies"]
+        assert (["move default/q to m"] in [each["steps"] for each in remedies]) == offered
 
 
 def test_it_says_whether_preemption_would_help(trimtab):

@@ -14,6 +14,7 @@ from trimtab.placement.near_misses import Misses, Shortfall, missing_labels, unt
 from trimtab.placement.new_nodes import CONDITION_TAINTS, add_node_like, belongs_to_node
 from trimtab.placement.replicas import add_replacement
 from trimtab.placement.scheduler import Scheduler, assume
+from trimtab.placement.shared_volumes import ties_of
 
 _KINDS_TRIED, _NODES_CLEARED, _MOST_MOVES, _MOST_OFFERED = 6, 3, 3, 3
 _MIB = 2**20
@@ -108,7 +109,8 @@ class Adviser:
             return self._fits(self._pod, row)
 
     def _fits_elsewhere(self, pod: Pod) -> bool:
-        if not _is_replaceable(pod) or (placer := self._scheduler.placer_for(pod)) is None:
+        placer = self._scheduler.placer_for(pod)
+        if placer is None or not _is_replaceable(pod) or ties_of(self._state, pod):
             return False
         with self._state.trial():
             vacate(self._state, pod)

@@ -12,6 +12,7 @@ from trimtab.placement.devices.release import vacate
 from trimtab.placement.fresh_claims import claims_for_replacement, gets_volume_before_node
 from trimtab.placement.placer import Placer, best_of
 from trimtab.placement.scheduler import Scheduler, assume
+from trimtab.placement.shared_volumes import ties_of
 from trimtab.rebalance.autoscalers import is_karpenters
 from trimtab.rebalance.gangs import gang_domain
 from trimtab.rebalance.late import at_their_worst, may_be_replaced_late
@@ -29,6 +30,7 @@ NO_ROOM = "no landing"
 UNSURE = "landing not sure"
 UNSTEERABLE = "steering not enough"
 UNKNOWN = "landing unknown"
+WOULD_NOT_START = "would not start"
 
 
 def is_planned(pod: Pod) -> bool:
@@ -54,6 +56,8 @@ class Lander:
         feasible nodes is good."""
         if doubt := self._doubt(pod):
             return Obstacle(UNKNOWN, doubt)
+        if ties := ties_of(self._state, pod):
+            return Obstacle(WOULD_NOT_START, ties[0].reason)
         if refusal := self.charge_quotas(pod, pod_is_gone=is_replaced_after_it_stops(pod)):
             return refusal
         placer, replacement = self._placer(pod), self._depart(pod)
@@ -88,6 +92,15 @@ class Lander:
             return Landing("unchecked")
         return Landing("unchecked", assume(placer, replacement, row).node)
 
+    def hindrance(self, pod: Pod) -> Obstacle | None:
+        """For a move with no sure landing: why the replacement might not start, however much room there is."""
+        if pod.controller is None:
+            return None
+        for tie in ties_of(self._state, pod):
+            if tie.nodes != {pod.node_name} or not self._must_return(pod):
+                return Obstacle(WOULD_NOT_START, tie.reason)
+        return None
+
     def as_replaced(self, pod: Pod) -> Pod:
         """The pod where it is, with the requests that its replacement will have."""
         return resized(self._state, pod) if self._settings.moves.use_vertical_autoscalers else pod
@@ -108,6 +121,17 @@ class Lander:
         placer = self._scheduler.placer_for(pod)
         assert placer is not None
         return placer
+
+    def _must_return(self, pod: Pod) -> bool:
+        """Whether its own node is the only one for its replacement. One that is merely full may not stay so."""
+        if (owner := owner_of(self._state, pod)) and owner.spec.template.spec.node_name:
+            return owner.spec.template.spec.node_name == pod.node_name
+        if (placer := self._scheduler.placer_for(pod)) is None:
+            return False
+        with self._state.trial():
+            replacement = self._depart(pod)
+            vacate(self._state, pod)
+            return bool((placer.passing(replacement, room=False) == self._state.nodes.named([pod.node_name])).all())
 
     def _doubt(self, pod: Pod) -> str | None:
         if pod.controller is None or pod.finished:

@@ -16,7 +16,7 @@ from trimtab.rebalance.brakes import paused
 from trimtab.rebalance.gangs import needed_by_gang
 from trimtab.rebalance.history import History
 from trimtab.rebalance.lag import effects_of, expect_recent_moves
-from trimtab.rebalance.landing import NO_ROOM, Lander, is_planned
+from trimtab.rebalance.landing import NO_ROOM, WOULD_NOT_START, Lander, is_planned
 from trimtab.rebalance.limits import Limits
 from trimtab.rebalance.manners import Manners
 from trimtab.rebalance.node_fit import fits_elsewhere
@@ -231,8 +231,10 @@ class _Planner:
         if isinstance(outcome, Landing):
             return outcome
         if self._policy.settings.moves.evict_without_landing:
-            return self._quota_against(proposal.pod) or self._lander.forecast(proposal.pod)
-        return outcome._replace(reason=outcome.reason + _WITHOUT_LANDING)
+            return self._lasting_obstacle(proposal.pod) or self._lander.forecast(proposal.pod)
+        return (
+            outcome if outcome.cause == WOULD_NOT_START else outcome._replace(reason=outcome.reason + _WITHOUT_LANDING)
+        )
 
     def _try_landing(self, pod: Pod, good: Mask, lack: Callable[[Mask], str]) -> Landing | Obstacle:
         with self._state.trial() as keep:
@@ -243,14 +245,14 @@ class _Planner:
             return outcome._replace(reason=outcome.reason + _RESIZED)
         return outcome
 
-    def _quota_against(self, pod: Pod) -> Obstacle | None:
-        """For a move with no sure landing: a new node would not help a replacement that is never made."""
-        return self._lander.charge_quotas(pod, pod_is_gone=True) if pod.ready else None
+    def _lasting_obstacle(self, pod: Pod) -> Obstacle | None:
+        """For a move with no sure landing: a new node would not help a replacement that is never made or started."""
+        return (self._lander.hindrance(pod) or self._lander.charge_quotas(pod, pod_is_gone=True)) if pod.ready else None
 
     def _land_anywhere(self, pod: Pod) -> Landing | Obstacle:
         """A clean-up may bring the pod back to its own node, but must not turn a working pod into a Pending one."""
         foreseeable = self._lander.can_foresee(pod)
-        if refusal := self._quota_against(pod):
+        if refusal := self._lasting_obstacle(pod):
             return refusal
         landing = self._lander.forecast(pod, once_gone=True)
         if landing.node or not (foreseeable and pod.ready) or self._policy.settings.moves.evict_without_landing:

@@ -48,8 +48,9 @@ def recheck(
         return obstacle
     if obstacle := _new_trouble(state, pod, eviction.purpose, policy.settings, now):
         return obstacle
+    lander = Lander(scheduler, mode, policy.settings, now)
     if planned.certainty == "unchecked":
-        return planned
+        return (lander.hindrance(pod) if pod.ready else None) or planned
     if planned.certainty == "held":  # later moves of the plan count on this very node
         if planned.node in avoid:
             return Obstacle(CHANGED, f"an earlier move to or from {planned.node} did not go as planned")
@@ -59,7 +60,6 @@ def recheck(
     if policy.settings.autoscalers.avoid_leaving_nodes:
         good &= ~leaving_nodes(state)
     with state.trial():
-        lander = Lander(scheduler, mode, policy.settings, now)
         landing = lander.check(pod, good & state.nodes.ready, lambda _: "the room that was planned for it is gone")
     return landing._replace(good=planned.good) if isinstance(landing, Landing) else landing
 

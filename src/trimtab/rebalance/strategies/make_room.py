@@ -7,6 +7,7 @@ import numpy as np
 
 from trimtab.objects.pod import Pod
 from trimtab.placement.placer import Placer
+from trimtab.placement.shared_volumes import ties_of
 from trimtab.rebalance.gangs import waits_with_gang
 from trimtab.rebalance.landing import is_planned, replacement_for
 from trimtab.rebalance.plan import Purpose
@@ -106,7 +107,7 @@ class MakeRoom(Strategy):
 
     def _could_go(self, pod: Pod, row: int) -> bool:
         placer = self.survey.scheduler.placer_for(pod)
-        if placer is None or is_planned(pod) or self.survey.protections.against(pod):
+        if placer is None or is_planned(pod) or self.survey.protections.against(pod) or ties_of(self.state, pod):
             return False
         with self.state.trial():
             self.state.put(pod.stopping())
