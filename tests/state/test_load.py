@@ -1,3 +1,4 @@
+import pytest
 from msgspec.structs import replace
 
 from tests.support.engine import NOW, scheduler_config, state_of
@@ -106,3 +107,13 @@ def test_load_alone_never_keeps_a_pod_pending():
     state = state_of([node("n1")])
     measure(state, n1=1.0)
     assert burst(state, 2) == ["n1", "n1"]
+
+
+@pytest.mark.parametrize(
+    "lose", [lambda state: state.remove(state.nodes.get("n2")), lambda state: state.put(decode(node("n2", cpu=0)))]
+)
+def test_the_sample_of_a_node_that_has_gone_or_offers_nothing_is_not_usable(lose):
+    state = state_of([node("n1"), node("n2")])
+    load = measure(state, n1=0.1, n2=0.5)
+    lose(state)
+    assert load.usable.tolist() == state.nodes.named(["n1"]).tolist()

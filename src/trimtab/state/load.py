@@ -215,8 +215,9 @@ class Loads(Index):
             load.pod_changed(pod, row, sign)
 
     def node_changed(self, row: int, old: Node | None, new: Node | None) -> None:
-        if old is None:  # the row may have been another node's
-            for load in self.by_metric.values():
+        for load in self.by_metric.values():
+            # A new node's row may have been another's, and one that has gone has no capacity to set a sample against.
+            if old is None or not load.capacity[row]:
                 load.forget_node(row)
 
     def inheritance(self) -> Callable[[ClusterState], None]:

@@ -8,7 +8,7 @@ import numpy as np
 from trimtab.objects.pod import Pod
 from trimtab.objects.usage import Metric
 from trimtab.placement.plugin import Plugin
-from trimtab.state.arrays import Floats, Ints, Mask, Rows
+from trimtab.state.arrays import Floats, Ints, Rows
 from trimtab.state.cluster import ClusterState
 from trimtab.state.load import Load, Loads
 
@@ -31,7 +31,7 @@ class LoadAware(Plugin):
         scores = [
             self._score(pod, rows, load, target)
             for metric, target in self._targets.items()
-            if (load := self._loads.get(metric)) and _measured(load).any()
+            if (load := self._loads.get(metric)) and load.usable.any()
         ]
         return np.min(scores, axis=0).astype(np.int64) if scores else None
 
@@ -39,13 +39,8 @@ class LoadAware(Plugin):
         """The slope under the target is gentle, so that the profile's other preferences still decide there."""
         carried = np.where(load.usable, load.as_destination, self.state.resources.nominal[load.metric.resource])
         capacity = np.maximum(load.capacity, 1)
-        limit = target.percent / 100 + (float((carried / capacity)[_measured(load)].mean()) if target.above_mean else 0)
+        limit = target.percent / 100 + (float((carried / capacity)[load.usable].mean()) if target.above_mean else 0)
         limit = min(max(limit, 0.01), 0.99)
         share = (carried[rows] + load.of(pod)) / capacity[rows]
         over = np.maximum(25 * (1 - share) / (1 - limit), 0)
         return np.asarray(np.where(share <= limit, 100 - 15 * share / limit, over))
-
-
-def _measured(load: Load) -> Mask:
-    """A node that has gone keeps its sample until the next reading, with no capacity to set it against."""
-    return load.usable & (load.capacity > 0)
