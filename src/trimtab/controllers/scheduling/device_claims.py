@@ -17,6 +17,7 @@ from trimtab.objects.device_claims import FINALIZER, Allocation, Consumer, Resou
 from trimtab.objects.pod import Pod
 from trimtab.placement.decisions import Binding
 from trimtab.placement.devices.pod_claims import is_imagined
+from trimtab.placement.scheduler import awaits_node
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +58,10 @@ class DeviceClaims:
     def __init__(self, api: ApiClient, mirror: ClusterMirror, may_write: Callable[[], None]) -> None:
         self._api, self._mirror, self._dry_run = ClaimApi(api, may_write), mirror, api.dry_run
         self._accounts: dict[str, _Account] = {}
+        self._pretended: dict[str, Reservation] = {}
+        """By pod UID, what a dry run would have written. No event from the server will take its place."""
+        if self._dry_run:
+            mirror.listen(self._changed)
 
     def open(self, binding: Binding) -> Reservation | None:
         """For a binding that is in the state. End it with `keep` or `undo`."""
@@ -88,9 +93,10 @@ class DeviceClaims:
                 await self._api.tell_kubelet(reservation.pod, account.latest)
 
     def keep(self, reservation: Reservation) -> None:
-        if not self._dry_run:  # there, what is assumed is all that stands for the writes
-            for account in reservation.accounts:
-                self._leave(account, reservation.pod)
+        if self._dry_run and self._still_waits(reservation.pod):
+            self._pretended[reservation.pod.uid] = reservation
+        else:
+            self._close(reservation)
 
     async def undo(self, reservation: Reservation) -> None:
         """The devices stay taken for as long as the server can't be asked what became of them."""
@@ -104,10 +110,7 @@ class DeviceClaims:
                 if isinstance(error, ClaimError) or (isinstance(error, ApiError) and _is_final(error)):
                     break
             await asyncio.sleep(delays.next_delay())
-        for account in reservation.accounts:
-            self._leave(account, pod)
-        for claim in reservation.imagined:
-            self._mirror.state.remove(claim)
+        self._close(reservation)
 
     async def give_up(self, claims: tuple[ResourceClaim, ...]) -> None:
         """Frees claims that keep a pending pod from running, unless they have changed since."""
@@ -119,6 +122,20 @@ class DeviceClaims:
                     await self._api.set_status(claim, _NOTHING)
             except (RequestError, ClaimError) as error:
                 log.warning("cannot free claim %s: %s", claim.key, error)
+
+    def _changed(self, old: object, new: object) -> None:
+        if isinstance(old, Pod) and old.uid in self._pretended and not self._still_waits(old):
+            self._close(self._pretended.pop(old.uid))
+
+    def _still_waits(self, pod: Pod) -> bool:
+        served = self._mirror.served(Pod, pod.key)
+        return served is not None and served.uid == pod.uid and awaits_node(served)
+
+    def _close(self, reservation: Reservation) -> None:
+        for account in reservation.accounts:
+            self._leave(account, reservation.pod)
+        for claim in reservation.imagined:
+            self._mirror.state.remove(claim)
 
     def _join(self, reservation: Reservation, before: ResourceClaim, after: ResourceClaim) -> None:
         account = self._accounts.get(after.key)

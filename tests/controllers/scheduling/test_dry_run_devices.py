@@ -1,0 +1,77 @@
+"""A dry run's devices, with events fed straight to the mirror."""
+
+from types import SimpleNamespace
+
+import pytest
+from msgspec.structs import replace
+
+from tests.support.devices import claim, device_class, devices, user
+from tests.support.engine import scheduler_config
+from tests.support.manifests import decode, node, pod
+from trimtab.controllers.mirror import ClusterMirror, kinds_read_by
+from trimtab.controllers.scheduling.device_claims import DeviceClaims
+from trimtab.placement.scheduler import Scheduler
+
+GPU = "example.com/gpu"
+
+
+class DryRun:
+    """One node with one device."""
+
+    def __init__(self):
+        api, config = SimpleNamespace(dry_run=True), scheduler_config()
+        self.mirror = ClusterMirror(api, kinds_read_by(config))
+        self.claims = DeviceClaims(api, self.mirror, lambda: None)
+        self.scheduler = Scheduler(self.mirror.state, config)
+        for manifest in (node("n1"), device_class(extendedResourceName=GPU), devices("n1", 1), claim("a"), claim("b")):
+            self.create(manifest)
+
+    def create(self, manifest):
+        manifest["metadata"] |= {"uid": manifest["metadata"]["name"], "resourceVersion": "1"}
+        return self.serve(decode(manifest))
+
+    def serve(self, obj):
+        self.mirror._informers[type(obj)].objects[obj.key] = obj
+        self.mirror._changed(obj)
+        return obj
+
+    def delete(self, obj):
+        self.mirror._deleted(self.mirror._informers[type(obj)].objects.pop(obj.key))
+
+    def reserve(self, waiting):
+        binding = self.scheduler.place(waiting)
+        self.mirror.assume(waiting.on(binding.node))
+        return self.claims.open(binding)
+
+    def has_a_free_device(self):
+        other = decode(user("other", "b"))
+        return self.scheduler.placer_of(other).feasible(other).any()
+
+
+@pytest.mark.parametrize("manifest", [user("p", "a"), pod("p", extra={GPU: 1})], ids=["claim", "extended resource"])
+@pytest.mark.parametrize(
+    "end", [DryRun.delete, lambda run, waiting: run.serve(waiting.on("n2"))], ids=["deleted", "bound elsewhere"]
+)
+@pytest.mark.parametrize("in_flight", [False, True])
+async def test_a_dry_run_keeps_a_device_only_while_its_pod_waits(manifest, end, in_flight):
+    run = DryRun()
+    reservation = run.reserve(waiting := run.create(manifest))
+    if not in_flight:
+        run.claims.keep(reservation)
+    run.serve(replace(waiting, resource_version="2"))
+    assert not run.has_a_free_device()
+    end(run, waiting)
+    if in_flight:
+        run.claims.keep(reservation)
+    assert run.has_a_free_device()
+
+
+async def test_a_shared_claim_keeps_its_device_until_its_last_pod_has_gone():
+    run = DryRun()
+    first, second = (run.create(user(name, "a")) for name in "pq")
+    for waiting in (first, second):
+        run.claims.keep(run.reserve(waiting))
+    run.delete(first)
+    assert not run.has_a_free_device()
+    run.delete(second)
+    assert run.has_a_free_device()
