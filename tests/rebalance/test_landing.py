@@ -5,7 +5,19 @@ from hypothesis import strategies as st
 
 from tests.support.engine import HELD, NOW, PREDICTED, STEERED, moves, plan_for, policy, reasons, scheduler_for
 from tests.support.hot_nodes import by_requests, one_move
-from tests.support.manifests import HOST, ZONE, apart_from, decode, node, on_nodes, pod, replica_set, spread, taint
+from tests.support.manifests import (
+    HOST,
+    ZONE,
+    apart_from,
+    decode,
+    manifest,
+    node,
+    on_nodes,
+    pod,
+    replica_set,
+    spread,
+    taint,
+)
 from tests.support.storage import ephemeral, storage_class
 from trimtab.rebalance.history import History
 from trimtab.rebalance.plan import Obstacle
@@ -179,3 +191,27 @@ def test_an_ephemeral_volume_that_binds_at_once_hides_the_landing_but_stops_no_c
     assert "before it gets a node" in reasons(plan_for(cluster(waits=False), by_requests()))["web-1"]
     too_old = policy(("PodLifeTime", {"maxPodLifeTimeSeconds": 60}))
     assert moves(plan_for(cluster(waits=False), too_old)) == [("web-1", "")]
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause", "evicted_without_landing"),
+    [
+        ([node("n1", unschedulable=True), node("n3", cpu=1), pod("newcomer", "9", on="n2")], "no landing", True),
+        ([manifest("ResourceQuota", "team", spec={"hard": {"pods": "1"}})], "quota", False),
+    ],
+)
+@pytest.mark.parametrize("anyway", [False, True])
+def test_the_last_look_spares_a_ready_pod_whose_clean_up_would_now_leave_nothing_running(
+    changes, cause, evicted_without_landing, anyway
+):
+    too_old = ("PodLifeTime", {"maxPodLifeTimeSeconds": 60})
+    state, look = planned(HELD, policy(too_old, trimtab={"moves": {"evictWithoutLanding": anyway}}))
+    before = state.everything()
+    assert look().node == "n2"
+    assert sorted(map(id, state.everything())) == sorted(map(id, before))
+    for change in changes:
+        state.put(decode(change))
+    if anyway and evicted_without_landing:
+        assert look().certainty == "unchecked"
+    else:
+        assert look().cause == cause

@@ -31,6 +31,7 @@ UNSURE = "landing not sure"
 UNSTEERABLE = "steering not enough"
 UNKNOWN = "landing unknown"
 WOULD_NOT_START = "would not start"
+WITHOUT_LANDING = " (trimtab.moves.evictWithoutLanding evicts it anyway)"
 
 
 def is_planned(pod: Pod) -> bool:
@@ -92,14 +93,24 @@ class Lander:
             return Landing("unchecked")
         return Landing("unchecked", assume(placer, replacement, row).node)
 
-    def hindrance(self, pod: Pod) -> Obstacle | None:
-        """For a move with no sure landing: why the replacement might not start, however much room there is."""
-        if pod.controller is None:
+    def anywhere(self, pod: Pod) -> Landing | Obstacle:
+        """A clean-up may bring the pod back to its own node, but must not turn a working pod into a Pending one."""
+        foreseeable = self.can_foresee(pod)
+        if obstacle := self.lasting_obstacle(pod):
+            return obstacle
+        landing = self.forecast(pod, once_gone=True)
+        if landing.node or not (foreseeable and pod.ready) or self._settings.moves.evict_without_landing:
+            return landing
+        return Obstacle(NO_ROOM, f"its replacement would stay Pending{WITHOUT_LANDING}")
+
+    def lasting_obstacle(self, pod: Pod) -> Obstacle | None:
+        """For a move with no sure landing: a new node would not help a replacement that is never made or started."""
+        if not pod.ready:
             return None
-        for tie in ties_of(self._state, pod):
+        for tie in ties_of(self._state, pod) if pod.controller else ():
             if tie.nodes != {pod.node_name} or not self._must_return(pod):
                 return Obstacle(WOULD_NOT_START, tie.reason)
-        return None
+        return self.charge_quotas(pod, pod_is_gone=True)
 
     def as_replaced(self, pod: Pod) -> Pod:
         """The pod where it is, with the requests that its replacement will have."""

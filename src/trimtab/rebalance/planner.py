@@ -16,7 +16,7 @@ from trimtab.rebalance.brakes import paused
 from trimtab.rebalance.gangs import needed_by_gang
 from trimtab.rebalance.history import History
 from trimtab.rebalance.lag import effects_of, expect_recent_moves
-from trimtab.rebalance.landing import NO_ROOM, WOULD_NOT_START, Lander, is_planned
+from trimtab.rebalance.landing import NO_ROOM, WITHOUT_LANDING, WOULD_NOT_START, Lander, is_planned
 from trimtab.rebalance.limits import Limits
 from trimtab.rebalance.manners import Manners
 from trimtab.rebalance.node_fit import fits_elsewhere
@@ -47,7 +47,6 @@ KINDS_READ: tuple[type, ...] = (
 Stopwatch = Callable[[str, str], AbstractContextManager[object]]
 """Takes the names of a strategy and its profile, and encloses that strategy's turn."""
 
-_WITHOUT_LANDING = " (trimtab.moves.evictWithoutLanding evicts it anyway)"
 _RESIZED = " (judged at the size that its VerticalPodAutoscaler will give it)"
 
 
@@ -213,7 +212,7 @@ class _Planner:
             self._lander.stop(proposal.pod)
             return Landing("unchecked")
         if proposal.purpose is Purpose.CLEAN_UP:
-            return self._land_anywhere(proposal.pod)
+            return self._lander.anywhere(proposal.pod)
         cures = self._destinations(strategy.survey, proposal)
         moved, spoiled = self._lander.as_replaced(proposal.pod), dict[str, Mask]()
         for each in self._strategies:
@@ -231,9 +230,9 @@ class _Planner:
         if isinstance(outcome, Landing):
             return outcome
         if self._policy.settings.moves.evict_without_landing:
-            return self._lasting_obstacle(proposal.pod) or self._lander.forecast(proposal.pod)
+            return self._lander.lasting_obstacle(proposal.pod) or self._lander.forecast(proposal.pod)
         return (
-            outcome if outcome.cause == WOULD_NOT_START else outcome._replace(reason=outcome.reason + _WITHOUT_LANDING)
+            outcome if outcome.cause == WOULD_NOT_START else outcome._replace(reason=outcome.reason + WITHOUT_LANDING)
         )
 
     def _try_landing(self, pod: Pod, good: Mask, lack: Callable[[Mask], str]) -> Landing | Obstacle:
@@ -244,20 +243,6 @@ class _Planner:
         if isinstance(outcome, Obstacle) and self._lander.as_replaced(pod).requests.amounts != pod.requests.amounts:
             return outcome._replace(reason=outcome.reason + _RESIZED)
         return outcome
-
-    def _lasting_obstacle(self, pod: Pod) -> Obstacle | None:
-        """For a move with no sure landing: a new node would not help a replacement that is never made or started."""
-        return (self._lander.hindrance(pod) or self._lander.charge_quotas(pod, pod_is_gone=True)) if pod.ready else None
-
-    def _land_anywhere(self, pod: Pod) -> Landing | Obstacle:
-        """A clean-up may bring the pod back to its own node, but must not turn a working pod into a Pending one."""
-        foreseeable = self._lander.can_foresee(pod)
-        if refusal := self._lasting_obstacle(pod):
-            return refusal
-        landing = self._lander.forecast(pod, once_gone=True)
-        if landing.node or not (foreseeable and pod.ready) or self._policy.settings.moves.evict_without_landing:
-            return landing
-        return Obstacle(NO_ROOM, f"its replacement would stay Pending{_WITHOUT_LANDING}")
 
     def _destinations(self, survey: Survey, proposal: Proposal) -> Mask:
         nodes, evictor = self._state.nodes, survey.protections.evictor

@@ -50,7 +50,9 @@ def recheck(
         return obstacle
     lander = Lander(scheduler, mode, policy.settings, now)
     if planned.certainty == "unchecked":
-        return (lander.hindrance(pod) if pod.ready else None) or planned
+        with state.trial():
+            outcome = lander.anywhere(pod) if pod.ready else planned
+        return outcome if isinstance(outcome, Obstacle) else planned
     if planned.certainty == "held":  # later moves of the plan count on this very node
         if planned.node in avoid:
             return Obstacle(CHANGED, f"an earlier move to or from {planned.node} did not go as planned")
