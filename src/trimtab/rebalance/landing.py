@@ -21,6 +21,7 @@ from trimtab.rebalance.prediction import Contest, NodeOrder, window_size
 from trimtab.rebalance.quotas import charge_quotas
 from trimtab.rebalance.resizing import is_resized_unseen, resized
 from trimtab.rebalance.steering import steered
+from trimtab.rebalance.succession import lost_priority_class
 from trimtab.rebalance.workloads import is_replaced_after_it_stops, owner_of
 from trimtab.state.arrays import Ints, Mask
 from trimtab.state.load import Loads
@@ -59,6 +60,8 @@ class Lander:
             return Obstacle(UNKNOWN, doubt)
         if ties := ties_of(self._state, pod):
             return Obstacle(WOULD_NOT_START, ties[0].reason)
+        if obstacle := self._not_made(pod):
+            return obstacle
         if refusal := self.charge_quotas(pod, pod_is_gone=is_replaced_after_it_stops(pod)):
             return refusal
         placer, replacement = self._placer(pod), self._depart(pod)
@@ -110,7 +113,7 @@ class Lander:
         for tie in ties_of(self._state, pod) if pod.controller else ():
             if tie.nodes != {pod.node_name} or not self._must_return(pod):
                 return Obstacle(WOULD_NOT_START, tie.reason)
-        return self.charge_quotas(pod, pod_is_gone=True)
+        return self._not_made(pod) or self.charge_quotas(pod, pod_is_gone=True)
 
     def as_replaced(self, pod: Pod) -> Pod:
         """The pod where it is, with the requests that its replacement will have."""
@@ -132,6 +135,10 @@ class Lander:
         placer = self._scheduler.placer_for(pod)
         assert placer is not None
         return placer
+
+    def _not_made(self, pod: Pod) -> Obstacle | None:
+        reason = lost_priority_class(self._state, pod)
+        return Obstacle(WOULD_NOT_START, reason) if reason else None
 
     def _must_return(self, pod: Pod) -> bool:
         """Whether its own node is the only one for its replacement. One that is merely full may not stay so."""
