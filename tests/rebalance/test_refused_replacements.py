@@ -37,3 +37,28 @@ def test_a_pod_whose_priority_class_was_deleted_stays(rule):
 @pytest.mark.parametrize("others", [[], [priority_class("silver")]])
 def test_files_that_lack_the_built_in_priority_classes_prove_nothing(others):
     assert moves(plan_for([*one_move(priorityClassName="gold", priority=100), *others], by_requests())) == MOVED
+
+
+def quota(key):
+    return manifest("ResourceQuota", "team", spec={"hard": {key: "100Gi"}})
+
+
+@EVERY_PURPOSE
+def test_a_pod_that_is_older_than_a_quota_and_lacks_what_it_demands_stays(rule):
+    assert moves(plan_for([*one_move(hot=TAINTED, memory="1Gi"), quota("requests.memory")], rule)) == MOVED
+    plan = plan_for([*one_move(hot=TAINTED, memory="1Gi"), quota("limits.memory")], rule)
+    assert "its container app sets no limits.memory" in reasons(plan)["web-1"]
+
+
+@pytest.mark.parametrize(
+    ("key", "spec", "moved"),
+    [
+        ("memory", {}, False),
+        ("memory", {"extra": {"memory": "1Gi"}}, True),
+        ("memory", {"memory": "1Gi", "initContainers": [{"name": "setup"}]}, False),
+        ("limits.memory", {"resources": {"limits": {"memory": "1Gi"}}}, True),
+        ("requests.ephemeral-storage", {}, True),
+    ],
+)
+def test_a_quota_demands_cpu_and_memory_of_every_container_unless_the_pod_sets_its_own(key, spec, moved):
+    assert moves(plan_for([*one_move(**spec), quota(key)], by_requests())) == (MOVED if moved else [])

@@ -1,5 +1,7 @@
 """Whether a namespace's ResourceQuotas would admit a replacement."""
 
+from collections.abc import Set
+
 from msgspec.structs import replace
 
 from trimtab.objects.neighbours import ResourceQuota, ScopeRequirement
@@ -8,6 +10,9 @@ from trimtab.objects.pod_spec import Container, PodSpec, Resources, shared_spec
 from trimtab.objects.quantity import Amounts, format_amount, parse_amounts
 from trimtab.objects.requests import qos_of, requests_of
 from trimtab.state.cluster import ClusterState
+
+_DEMANDED = frozenset(f"{side}{resource}" for side in ("", "requests.", "limits.") for resource in ("cpu", "memory"))
+"""A quota on one of these admits only pods that state it."""
 
 
 def charge_quotas(state: ClusterState, pod: Pod, replacement: Pod, *, pod_is_gone: bool) -> str | None:
@@ -19,6 +24,8 @@ def charge_quotas(state: ClusterState, pod: Pod, replacement: Pod, *, pod_is_gon
         if not _covers(quota, replacement):
             continue
         hard = quota.status.hard or quota.spec.hard or {}
+        if omission := _omission(replacement.spec, hard.keys()):
+            return f"the ResourceQuota {quota.key} would refuse its replacement: {omission}"
         needed, freed = _charges(replacement), _charges(pod) if pod_is_gone else {}
         used = dict(quota.status.used or {})
         for key in sorted(hard.keys() & needed.keys()):
@@ -31,6 +38,18 @@ def charge_quotas(state: ClusterState, pod: Pod, replacement: Pod, *, pod_is_gon
                 return f"the ResourceQuota {quota.key} would refuse its replacement ({key}: {amounts})"
             used[key] = f"{after}m" if resource == "cpu" else after
         state.put(replace(quota, status=replace(quota.status, used=used)))
+    return None
+
+
+def _omission(spec: PodSpec, keys: Set[str]) -> str | None:
+    """A pod may be older than the quota. A LimitRange could fill the gap, but to a size that is unknown here."""
+    if spec.resources.requests or spec.resources.limits:
+        return None
+    for key in sorted(keys & _DEMANDED):
+        for container in (*spec.containers, *spec.init_containers):
+            requests, limits = container.resources.requests or {}, container.resources.limits or {}
+            if _resource(key) not in (limits if key.startswith("limits.") else requests | limits):
+                return f"its container {container.name} sets no {key}"
     return None
 
 
