@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support.engine import moves, plan_for, policy, reasons
+from tests.support.engine import NOW, moves, plan_for, policy, reasons
 from tests.support.hot_nodes import by_requests, one_move
-from tests.support.manifests import manifest, taint
+from tests.support.manifests import manifest, node, pod, replica_set, taint, timestamp
 from tests.support.tables import table
 
 MOVED = [("web-1", "n2")]
@@ -62,3 +62,30 @@ def test_a_pod_that_is_older_than_a_quota_and_lacks_what_it_demands_stays(rule):
 )
 def test_a_quota_demands_cpu_and_memory_of_every_container_unless_the_pod_sets_its_own(key, spec, moved):
     assert moves(plan_for([*one_move(**spec), quota(key)], by_requests())) == (MOVED if moved else [])
+
+
+def stateful(broken, *, revision="v1", wanted="v1", age=3600):
+    """web-1 is Ready and of revision v1. The replica `broken` is not Ready."""
+    owner = replica_set("web", 3, kind="StatefulSet") | {"status": {"updateRevision": wanted}}
+    labels = {"controller-revision-hash": revision}
+    other = pod(broken, "100m", on="n3", owner=owner, labels=labels, status={"phase": "Pending"})
+    other["metadata"]["creationTimestamp"] = timestamp(NOW - age)
+    return [*one_move(hot=TAINTED, owner=owner, labels={"controller-revision-hash": "v1"}), node("n3", cpu=1), other]
+
+
+@EVERY_PURPOSE
+def test_a_stateful_set_makes_no_replacement_while_an_earlier_replica_is_stuck(rule):
+    assert moves(plan_for(stateful("web-2"), rule)) == MOVED
+    assert "until default/web-0 is Ready" in reasons(plan_for(stateful("web-0"), rule))["web-1"]
+
+
+@EVERY_PURPOSE
+def test_a_stateful_sets_pod_is_not_traded_for_a_revision_that_does_not_start(rule):
+    assert moves(plan_for(stateful("web-2", revision="v0"), rule)) == MOVED
+    plan = plan_for(stateful("web-2", revision="v2", wanted="v2"), rule)
+    assert "the revision of default/web-2, which is not Ready" in reasons(plan)["web-1"]
+
+
+def test_replicas_that_may_move_together_do_not_wait_for_one_that_is_only_starting():
+    together = policy(TOO_OLD, trimtab={"moves": {"oneReplicaAtATime": False}})
+    assert moves(plan_for(stateful("web-0", age=5), together)) == MOVED

@@ -21,7 +21,7 @@ from trimtab.rebalance.prediction import Contest, NodeOrder, window_size
 from trimtab.rebalance.quotas import charge_quotas
 from trimtab.rebalance.resizing import is_resized_unseen, resized
 from trimtab.rebalance.steering import steered
-from trimtab.rebalance.succession import lost_priority_class
+from trimtab.rebalance.succession import lost_priority_class, stuck_stateful_set
 from trimtab.rebalance.workloads import is_replaced_after_it_stops, owner_of
 from trimtab.state.arrays import Ints, Mask
 from trimtab.state.load import Loads
@@ -137,7 +137,8 @@ class Lander:
         return placer
 
     def _not_made(self, pod: Pod) -> Obstacle | None:
-        reason = lost_priority_class(self._state, pod)
+        stuck_before = self._now - self._settings.moves.ready_timeout
+        reason = lost_priority_class(self._state, pod) or stuck_stateful_set(self._state, pod, stuck_before)
         return Obstacle(WOULD_NOT_START, reason) if reason else None
 
     def _must_return(self, pod: Pod) -> bool:

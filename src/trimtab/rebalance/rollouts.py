@@ -8,10 +8,8 @@ from trimtab.objects.pod import Pod
 from trimtab.objects.workloads import Deployment, ReplicaSet, Workload
 from trimtab.rebalance.landing import is_planned
 from trimtab.rebalance.plan import Obstacle
-from trimtab.rebalance.workloads import owner_of, workload_of
+from trimtab.rebalance.workloads import REVISION, owner_of, workload_of
 from trimtab.state.cluster import ClusterState
-
-_REVISION = "controller-revision-hash"
 
 
 class Rollouts:
@@ -74,7 +72,7 @@ def _from_owners(state: ClusterState, pod: Pod, workload: str) -> str | None:
 def _from_replicas(state: ClusterState, pod: Pod) -> str | None:
     """These signs need no right to read owners."""
     replicas = [each for each in state.replicas_of(pod) if _is_active(each)]
-    if len({each.labels.get(_REVISION) for each in replicas}) > 1:
+    if len({each.labels.get(REVISION) for each in replicas}) > 1:
         return "is rolling out"
     if unready := next((each for each in replicas if not each.ready), None):
         return f"is not fully Ready ({unready.key} is not)"

@@ -4,6 +4,8 @@ from trimtab.objects.pod import Pod
 from trimtab.objects.workloads import ReplicaSet, StatefulSet, Workload
 from trimtab.state.cluster import ClusterState
 
+REVISION = "controller-revision-hash"
+
 _OWNERS: dict[str, type[Workload]] = {"ReplicaSet": ReplicaSet, "StatefulSet": StatefulSet}
 _HASH_LABELS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
 
