@@ -3,9 +3,9 @@
 import pytest
 
 from tests.rebalance.strategies.support import simulated
-from tests.support.engine import HELD, PREDICTED, STEERED, moves, plan_for, reasons
-from tests.support.hot_nodes import by_load, measured, replica
-from tests.support.manifests import node, pod, replica_set
+from tests.support.engine import HELD, NOW, PREDICTED, STEERED, moves, plan_for, reasons
+from tests.support.hot_nodes import by_load, by_requests, measured, one_move, replica
+from tests.support.manifests import near, node, pod, replica_set, timestamp
 from trimtab.simulation import Demand, Use
 
 OPERATOR = {"apiVersion": "example.com/v1", "kind": "Database", "metadata": {"name": "db"}}
@@ -46,3 +46,13 @@ def test_an_unknown_controller_is_not_trusted_to_replace_a_pod_while_it_still_ho
     plan = plan_for(manifests, rules, PREDICTED, usage=usage)
     assert moves(plan) == expected
     assert expected or "could put it on n1" in reasons(plan)["db-0"]
+
+
+@pytest.mark.parametrize("mode", [HELD, PREDICTED])
+@pytest.mark.parametrize(("leaving", "expected"), [(False, [("web-1", "n2")]), (True, [])])
+def test_a_late_replacement_cannot_count_on_affinity_to_a_pod_that_is_going(mode, leaving, expected):
+    cache = pod("cache", "100m", on="n2", labels={"app": "cache"})
+    if leaving:
+        cache["metadata"]["deletionTimestamp"] = timestamp(NOW)
+    manifests = [*one_move(owner=replica_set("web", kind="StatefulSet"), affinity=near("cache")), cache]
+    assert moves(plan_for(manifests, by_requests(), mode)) == expected

@@ -15,7 +15,7 @@ from trimtab.placement.scheduler import Scheduler, assume
 from trimtab.placement.shared_volumes import ties_of
 from trimtab.rebalance.autoscalers import is_karpenters
 from trimtab.rebalance.gangs import gang_domain
-from trimtab.rebalance.late import at_their_worst, may_be_replaced_late
+from trimtab.rebalance.late import at_their_worst, may_be_replaced_late, still_attracting
 from trimtab.rebalance.plan import Landing, Mode, Obstacle
 from trimtab.rebalance.prediction import Contest, NodeOrder, window_size
 from trimtab.rebalance.quotas import charge_quotas
@@ -73,6 +73,8 @@ class Lander:
         good = good & feasible
         if not good.any():
             return Obstacle(NO_ROOM, lack(feasible))
+        if not (good := still_attracting(placer, replacement, good)).any():
+            return Obstacle(NO_ROOM, "on every node that would help, the pods that it must be near are terminating")
         if (domain := gang_domain(self._state, replacement)) is not None and not (good := good & domain).any():
             return Obstacle(NO_ROOM, "every node that would help is outside the topology domain of its gang")
         if pod.spec.scheduler_name in self._mode.own_schedulers:

@@ -1,5 +1,8 @@
 """Replacements that are made only once the old pod has gone. By then the other terminating pods may have too."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from trimtab.objects.pod import Pod
@@ -7,6 +10,7 @@ from trimtab.placement.devices.release import vacate
 from trimtab.placement.placer import Placer
 from trimtab.placement.ranks import Ranks
 from trimtab.state.arrays import Ints, Mask
+from trimtab.state.cluster import ClusterState
 
 _PROMPT_CONTROLLERS = ("ReplicaSet", "ReplicationController")
 
@@ -16,16 +20,28 @@ def may_be_replaced_late(pod: Pod) -> bool:
     return pod.controller is not None and pod.controller.kind not in _PROMPT_CONTROLLERS
 
 
+def still_attracting(placer: Placer, replacement: Pod, good: Mask) -> Mask:
+    """The `good` nodes on which its required affinity does not rest on a pod that may have gone by then."""
+    if not (may_be_replaced_late(replacement) and replacement.spec.affinity.pod_affinity.required):
+        return good
+    with _once_gone(placer.state):
+        return good & placer.passing(replacement)
+
+
 def at_their_worst(placer: Placer, replacement: Pod, feasible: Mask, totals: Ints, good: Mask) -> tuple[Mask, Ints]:
     """The feasible nodes and their totals, with or without the terminating pods: whichever suits `good` less."""
-    state = placer.state
-    leaving = [state.pods[key] for key in state.index(Ranks).terminating]
-    if not leaving:
+    if not placer.state.index(Ranks).terminating:
         return feasible, totals
-    with state.trial():
-        for pod in leaving:
-            vacate(state, pod)
+    with _once_gone(placer.state):
         open_later, later = placer.feasible(replacement), np.zeros_like(totals)
         if len(rows := np.flatnonzero(open_later)):
             later[rows] = placer.totals(replacement, rows)
     return feasible | open_later, np.where(good, np.minimum(totals, later), np.maximum(totals, later))
+
+
+@contextmanager
+def _once_gone(state: ClusterState) -> Iterator[None]:
+    with state.trial():
+        for pod in [state.pods[key] for key in state.index(Ranks).terminating]:
+            vacate(state, pod)
+        yield
