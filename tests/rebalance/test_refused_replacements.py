@@ -64,9 +64,10 @@ def test_a_quota_demands_cpu_and_memory_of_every_container_unless_the_pod_sets_i
     assert moves(plan_for([*one_move(**spec), quota(key)], by_requests())) == (MOVED if moved else [])
 
 
-def stateful(broken, *, revision="v1", wanted="v1", age=3600):
+def stateful(broken, *, revision="v1", wanted="v1", age=3600, order="OrderedReady"):
     """web-1 is Ready and of revision v1. The replica `broken` is not Ready."""
     owner = replica_set("web", 3, kind="StatefulSet") | {"status": {"updateRevision": wanted}}
+    owner["spec"]["podManagementPolicy"] = order
     labels = {"controller-revision-hash": revision}
     other = pod(broken, "100m", on="n3", owner=owner, labels=labels, status={"phase": "Pending"})
     other["metadata"]["creationTimestamp"] = timestamp(NOW - age)
@@ -76,6 +77,7 @@ def stateful(broken, *, revision="v1", wanted="v1", age=3600):
 @EVERY_PURPOSE
 def test_a_stateful_set_makes_no_replacement_while_an_earlier_replica_is_stuck(rule):
     assert moves(plan_for(stateful("web-2"), rule)) == MOVED
+    assert moves(plan_for(stateful("web-0", order="Parallel"), rule)) == MOVED
     assert "until default/web-0 is Ready" in reasons(plan_for(stateful("web-0"), rule))["web-1"]
 
 

@@ -40,6 +40,7 @@ class WorkloadSpec(Part, frozen=True):
     selector: LabelSelector | None = None
     replicas: int = 1
     paused: bool = False
+    pod_management_policy: str = "OrderedReady"
 
 
 class WorkloadStatus(Part, frozen=True):

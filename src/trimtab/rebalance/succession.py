@@ -25,10 +25,11 @@ def stuck_stateful_set(state: ClusterState, pod: Pod, stuck_before: float) -> st
         return None
     owner = owner_of(state, pod)
     wanted = owner.status.update_revision if owner else ""
+    in_order = owner is None or owner.spec.pod_management_policy != "Parallel"
     for replica in state.replicas_of(pod):
         if replica.ready or replica.finished or replica.terminating or replica.created_at >= stuck_before:
             continue
-        if ordinal_of(replica) < ordinal_of(pod):
+        if in_order and ordinal_of(replica) < ordinal_of(pod):
             return f"its StatefulSet may make no replacement until {replica.key} is Ready"
         revision = replica.labels.get(REVISION)
         if revision != pod.labels.get(REVISION) and wanted in ("", revision):
