@@ -119,7 +119,7 @@ class Lander:
 
     def as_replaced(self, pod: Pod) -> Pod:
         """The pod where it is, with the requests that its replacement will have."""
-        return resized(self._state, pod) if self._settings.moves.use_vertical_autoscalers else pod
+        return resized(self._state, pod, self._settings.moves)
 
     def charge_quotas(self, pod: Pod, *, pod_is_gone: bool) -> Obstacle | None:
         if not self._settings.moves.respect_quotas:

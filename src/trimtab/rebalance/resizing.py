@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from trimtab.config.settings import MoveSettings
 from trimtab.objects.neighbours import ContainerPolicy, VerticalPodAutoscaler
 from trimtab.objects.pod import Pod
 from trimtab.objects.pod_spec import Container, Resources, shared_spec
@@ -18,9 +19,9 @@ def is_resized_unseen(state: ClusterState, pod: Pod) -> bool:
     return "VerticalPodAutoscaler" in state.unseen and "vpaUpdates" in pod.annotations
 
 
-def resized(state: ClusterState, pod: Pod) -> Pod:
+def resized(state: ClusterState, pod: Pod, settings: MoveSettings) -> Pod:
     """The pod, with the spec and requests that its replacement will have."""
-    if not (autoscalers := state.within(VerticalPodAutoscaler, pod.namespace)):
+    if not (settings.use_vertical_autoscalers and (autoscalers := state.within(VerticalPodAutoscaler, pod.namespace))):
         return pod
     workload = workload_of(state, pod)
     acting = [

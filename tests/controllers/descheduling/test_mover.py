@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from tests.support.engine import CLASSIC, HELD, scheduler_for
+from tests.support.engine import CLASSIC, HELD, PREDICTED, scheduler_for
 from tests.support.hot_nodes import by_requests, replica
-from tests.support.manifests import node, pod
+from tests.support.manifests import manifest, node, pod
 from trimtab.controllers.descheduling import mover
 from trimtab.controllers.descheduling.background import BackgroundEvictions
 from trimtab.controllers.descheduling.evictor import Outcome
@@ -17,6 +17,7 @@ from trimtab.controllers.descheduling.ledger import Ledger
 from trimtab.controllers.descheduling.observer import Observer
 from trimtab.controllers.descheduling.taints import Steering
 from trimtab.rebalance.history import History
+from trimtab.rebalance.landing import is_planned
 from trimtab.rebalance.plan import Eviction, Landing, Purpose
 from trimtab.rebalance.planner import plan_evictions
 
@@ -92,6 +93,24 @@ def returns(eviction, new):
 
 def stays_pending(_eviction, new):
     return new
+
+
+@pytest.mark.parametrize("mode", [HELD, PREDICTED])
+@pytest.mark.parametrize(("used", "millicores"), [(True, 3000), (False, 2000)])
+async def test_room_is_kept_at_the_size_that_a_vertical_autoscaler_will_give(mode, used, millicores):
+    targets = [{"containerName": "app", "target": {"cpu": "3"}}]
+    spec, status = {"targetRef": {"kind": "ReplicaSet", "name": "web"}}, {"containerRecommendations": targets}
+    autoscaler = manifest("VerticalPodAutoscaler", "v", spec=spec, status={"recommendation": status})
+    hot = [node("hot"), pod("fixed", "4", on="hot"), *replica("web", "2", on="hot")]
+    scheduler = scheduler_with_uids([node("cold", cpu=100), *hot, autoscaler])
+    state, policy, kept = scheduler.state, by_requests(moves={"useVerticalAutoscalers": used}), []
+
+    def note_room(_eviction, _new):
+        kept.extend(each for each in (*state.holds.values(), *state.pods.values()) if is_planned(each))
+
+    planned = plan_evictions(scheduler, policy, {}, History(), time.time(), mode).evictions
+    await carry_out(scheduler, policy, planned, note_room, mode)
+    assert [each.requests.get("cpu") for each in kept] == [millicores]
 
 
 async def test_missed_landings_stop_the_rest_of_the_plan():

@@ -53,7 +53,10 @@ class Landings:
         return [each for of_controller in self._by_controller.values() for each in of_controller.values()]
 
     def expect(self, pod: Pod, move: Move, landing: Landing) -> Awaited:
-        """Call it before evicting: the replacement can come before the eviction's reply does."""
+        """Call it before evicting: the replacement can come before the eviction's reply does.
+
+        `pod` has the size that its replacement will have.
+        """
         awaited, replacement = Awaited(move), replacement_for(pod, move.at)
         if move.stage == "done":
             awaited.landed_on.set_result("")

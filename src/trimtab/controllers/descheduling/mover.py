@@ -25,6 +25,7 @@ from trimtab.rebalance.late import may_be_replaced_late
 from trimtab.rebalance.limits import Limits
 from trimtab.rebalance.plan import Eviction, Landing, Mode, Obstacle, Purpose
 from trimtab.rebalance.recheck import CHANGED, recheck
+from trimtab.rebalance.resizing import resized
 from trimtab.state.cluster import ClusterState
 
 log = logging.getLogger(__name__)
@@ -199,7 +200,9 @@ class Mover:
         move = begin_move(self._state, eviction._replace(landing=landing._replace(node=planned)), time.time())
         self._with.ledger.moves[move.uid] = move
         self._limits.spend(eviction.pod)
-        awaited = self._with.landings.expect(eviction.pod, move, landing)
+        awaited = self._with.landings.expect(
+            resized(self._state, eviction.pod, self._policy.settings.moves), move, landing
+        )
         if landing.certainty != "unchecked":
             awaited.landed_on.add_done_callback(lambda landed_on: self._note_landing(landed_on.result(), planned))
         call = self._with.evictor.evict(eviction._replace(landing=landing), self._policy)
