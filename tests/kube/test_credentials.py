@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import sys
 from types import SimpleNamespace
 
@@ -9,6 +10,8 @@ from aiohttp import web
 from tests.support.certificates import Authority
 from tests.support.control_plane import kubeconfig
 from tests.support.faults import serving
+from tests.support.scheduling import running
+from tests.support.waiting import until
 from trimtab.kube import credentials, exec_plugin
 from trimtab.kube.client import ApiClient
 from trimtab.kube.connection import Connection
@@ -63,6 +66,19 @@ async def test_a_plugin_runs_once_for_all_requests_until_its_token_expires(tmp_p
     assert told["spec"] == {"interactive": False, "cluster": {"server": "https://one.test"}}
 
 
+async def test_a_plugin_may_write_to_its_output_by_name(tmp_path):
+    plugin = with_plugin(tmp_path, 'sys.stdout = open("/dev/stdout", "w")' + COUNTING).credentials
+    assert (await plugin.fetch(None)).authorization == "Bearer token-1"
+
+
+async def test_starting_a_plugin_does_not_fork_the_process(tmp_path):
+    """A fork holds up the loop while it copies the heap's page tables, and runs the fork hooks of every library."""
+    forks = []
+    os.register_at_fork(before=lambda: forks.append(1))
+    await with_plugin(tmp_path, COUNTING).credentials.fetch(None)
+    assert not forks
+
+
 async def test_a_401_renews_the_credential_once(tmp_path, clock):
     accepted, seen = ["Bearer token-2"], []
 
@@ -90,6 +106,7 @@ async def test_a_401_renews_the_credential_once(tmp_path, clock):
         (f"print(json.dumps({{'apiVersion': '{V1}', 'status': {{'clientKeyData': 'SECRET'}}}}))", {}, "gave neither"),
         (COUNTING, {"apiVersion": f"{V1}beta1"}, "but is set up for"),
         ("", {"command": "./absent", "installHint": "Install\nit."}, "is not installed. Install it."),
+        ("", {"args": ["cut\0short"]}, "cannot be run"),
         ("", {"interactiveMode": "Always"}, "needs a terminal"),
     ],
 )
@@ -103,6 +120,21 @@ async def test_a_plugin_that_hangs_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setattr(exec_plugin, "UNATTENDED_SECONDS", 0.1)
     with pytest.raises(CredentialError, match="gave no answer"):
         await with_plugin(tmp_path, "time.sleep(600)").credentials.fetch(None)
+
+
+async def test_a_plugin_that_is_no_longer_awaited_is_ended(tmp_path):
+    code = 'print(os.getpid(), file=open(os.environ["CALLS"], "w"), flush=True); time.sleep(600)'
+    calls = tmp_path / "calls"
+    async with running(with_plugin(tmp_path, code).credentials.fetch(None)):
+        pid = int(await until(lambda: calls.exists() and calls.read_text()))
+
+    def is_gone():
+        try:
+            os.kill(pid, 0)
+        except ProcessLookupError:
+            return True
+
+    await until(is_gone)
 
 
 async def test_a_server_that_is_not_kubernetes_is_called_so():

@@ -1,12 +1,14 @@
 """Credentials from a program, as EKS, GKE and AKS provide them."""
 
 import asyncio
-import contextlib
 import math
 import os
+import subprocess
 import sys
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from datetime import datetime
+from threading import Thread
 from typing import Any
 
 import msgspec
@@ -64,33 +66,31 @@ class ExecPlugin:
         )
 
     async def _run(self, interactive: bool) -> bytes:
-        process = await self._start(interactive)
+        process = self._start(interactive)
         try:
-            output, _ = await asyncio.wait_for(process.communicate(), None if interactive else UNATTENDED_SECONDS)
+            output = await asyncio.wait_for(_output_of(process), None if interactive else UNATTENDED_SECONDS)
         except TimeoutError:
             raise self._error(f"gave no answer in {UNATTENDED_SECONDS:g} s") from None
         finally:
-            if process.returncode is None:
-                with contextlib.suppress(ProcessLookupError):
-                    process.kill()
-                # Bounded, because a child of the plugin may keep the pipe open.
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(process.wait(), 1)
+            process.kill()  # nothing, if it has ended
         if process.returncode:
             raise self._error(f"failed with exit status {process.returncode}")
         return output
 
-    async def _start(self, interactive: bool) -> asyncio.subprocess.Process:
-        """The plugin shares our standard error, where it prompts and explains its failures."""
+    def _start(self, interactive: bool) -> subprocess.Popen[bytes]:
+        """The plugin shares our standard error, where it prompts and explains its failures.
+
+        uvloop would fork the whole process, and give the plugin a socket, which can't be opened as /dev/stdout.
+        """
         spec = {"interactive": interactive} | ({"cluster": self.cluster} if self.cluster else {})
         request = msgspec.json.encode({"apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec})
         try:
-            return await asyncio.create_subprocess_exec(
-                self.command,
-                *self.args,
+            return subprocess.Popen(
+                [self.command, *self.args],
+                bufsize=0,
                 env={**os.environ, **self.env, "KUBERNETES_EXEC_INFO": request.decode()},
-                stdin=None if interactive else asyncio.subprocess.DEVNULL,
-                stdout=asyncio.subprocess.PIPE,
+                stdin=None if interactive else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
             )
         except FileNotFoundError:
             raise self._error(f"is not installed. {printable(self.install_hint)}".strip()) from None
@@ -101,3 +101,11 @@ class ExecPlugin:
 
     def _error(self, what: str) -> CredentialError:
         return CredentialError(f"the credential plugin {self.command} {what}")
+
+
+def _output_of(process: subprocess.Popen[bytes]) -> asyncio.Future[bytes]:
+    """Once it has ended. The thread is a daemon, because a child of the plugin may keep the pipe open for ever."""
+    output: Future[bytes] = Future()
+    output.set_running_or_notify_cancel()
+    Thread(target=lambda: output.set_result(process.communicate()[0]), daemon=True).start()
+    return asyncio.wrap_future(output)
