@@ -1,9 +1,15 @@
 import os
 
 import pytest
+import uvloop
 
 from tests.support.binaries import Unavailable, find_programs
 from tests.support.prometheus import Prometheus
+
+
+def pytest_asyncio_loop_factories():
+    """The loop of the long-running commands. The others use asyncio's, and their tests run the command."""
+    return {"uvloop": uvloop.new_event_loop}
 
 
 @pytest.fixture(scope="session")

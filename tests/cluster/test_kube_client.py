@@ -242,7 +242,8 @@ async def test_impersonation_sends_user_uid_groups_and_extras(cluster):
         assert await identity(api) == {"username": "dev", "uid": "7", "groups": groups, "extra": extra}
 
 
-async def test_proxy_url_tunnels_with_its_password(cluster):
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_proxy_url_tunnels_with_its_password(cluster, scheme):
     heads = []
 
     async def copy(reader, writer):
@@ -256,8 +257,9 @@ async def test_proxy_url_tunnels_with_its_password(cluster):
         writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
         await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer), return_exceptions=True)
 
-    async with await asyncio.start_server(tunnel, "127.0.0.1", 0) as server:
-        settings = {"proxy-url": f"http://me:pw@127.0.0.1:{server.sockets[0].getsockname()[1]}"}
+    tls = cluster.plane.authority.server_context() if scheme == "https" else None
+    async with await asyncio.start_server(tunnel, "127.0.0.1", 0, ssl=tls) as server:
+        settings = {"proxy-url": f"{scheme}://me:pw@127.0.0.1:{server.sockets[0].getsockname()[1]}"}
         async with client_for(cluster, {"token": cluster.plane.token}, **settings) as api:
             assert (await identity(api))["username"] == "admin"
     assert heads[0].startswith(f"CONNECT 127.0.0.1:{cluster.plane.port} ")
