@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -18,7 +19,15 @@ def run_until_signalled(work: Coroutine[Any, Any, None], health: Health) -> None
     """SIGTERM or SIGINT cancels `work`, which may then tidy up. A second signal ends the process at once."""
     import uvloop  # it saves a tenth of the CPU for each binding, and is not installed on Windows
 
+    _fill_closed_streams()
     uvloop.run(_until_signalled(work, health))
+
+
+def _fill_closed_streams() -> None:
+    """libuv aborts the process on closing a descriptor of its own that got the number of a standard stream."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
 
 
 async def _until_signalled(work: Coroutine[Any, Any, None], health: Health) -> None:
