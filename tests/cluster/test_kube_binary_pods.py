@@ -12,7 +12,7 @@ from trimtab.kube.binary_pods import BinaryPods
 from trimtab.kube.client import ApiClient
 from trimtab.kube.kubeconfig import load_connection
 from trimtab.kube.listing import Lister, list_all
-from trimtab.kube.protobuf import PROTOBUF, NotProtobufError
+from trimtab.kube.protobuf import PROTOBUF, NotProtobufError, _field, _varint
 from trimtab.objects.kinds import KINDS
 from trimtab.objects.pod_spec import PodSpec
 from trimtab.objects.pod_status import PodStatus
@@ -148,6 +148,21 @@ async def test_every_field_that_is_read_comes_out_as_from_json(private_cluster):
     declared = {each for kind in (PodSpec, PodStatus) for each in fields_declared(msgspec.inspect.type_info(kind))}
     untried = declared - set(fields_set(tuple(part for each in found for part in (each.spec, each.status))))
     assert {name for kind, name in untried if not {kind.__name__, name} & NOT_IN_1_34} == NOT_IN_A_SHARED_SPEC
+
+
+async def test_the_start_of_1970_is_a_time_like_any_other(cluster, api):
+    for name, time in enumerate([None, "1969-12-31T23:59:59Z", "1970-01-01T00:00:00Z", "0001-01-01T00:00:00Z"]):
+        condition = {"type": "Ready", "status": "False", "lastTransitionTime": time}
+        cluster.create(pod(f"p{name}", on="n1", status={"startTime": time, "conditions": [condition]}))
+    found, _ = read([await binary_list(api)])
+    assert [each.status for each in found] == [each.status async for each in list_all(api, PODS)]
+
+
+@pytest.mark.parametrize("seconds", [1 << 40, 1 << 60, 1 << 63])
+def test_a_time_outside_the_calendar_is_left_to_json(seconds):
+    status = _field(3, _field(7, b"\x08" + _varint(seconds)))
+    with pytest.raises(NotProtobufError, match=r"range|year"):
+        read([b"k8s\0" + _field(1, b"") + _field(2, _field(2, status))])
 
 
 async def test_replicas_share_what_they_have_in_common_however_the_answer_is_cut(cluster, api):

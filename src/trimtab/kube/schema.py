@@ -39,6 +39,9 @@ class Schema:
                     field.type = _SCALARS[kind]
                 else:
                     field.type, field.type_name = _Field.TYPE_MESSAGE, f".{kind}{'Entry' if mark == '{}' else ''}"
+            if message == "Time":  # only in a oneof does proto3 tell the start of 1970 from no time
+                described.oneof_decl.add(name="given")
+                described.field[0].oneof_index = 0
         self._pool = descriptor_pool.DescriptorPool()
         self._pool.Add(file)
 
@@ -83,7 +86,12 @@ class Schema:
 
 
 def read_time(time: Any) -> datetime | None:
-    return datetime.fromtimestamp(seconds, UTC) if (seconds := time.seconds) else None
+    if not (seconds := time.seconds) and not time.HasField("seconds"):
+        return None
+    try:
+        return datetime.fromtimestamp(seconds, UTC)
+    except OSError:  # the C library's way to say so
+        raise ValueError("a time is out of range") from None
 
 
 def _read_strings(entries: Any) -> dict[str, str]:
