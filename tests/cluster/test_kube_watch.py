@@ -1,9 +1,12 @@
 import asyncio
 import contextlib
 import dataclasses
+import gzip
 import math
+from functools import partial
 
 import pytest
+from aiohttp import web
 from yarl import URL
 
 from tests.support.manifests import manifest, pod
@@ -52,6 +55,58 @@ async def test_a_paged_list_is_followed_by_every_change(cluster, proxy, proxied_
         await until(lambda: "-b" in seen)
     assert seen[5:7] == ["+a", "+f"]
     assert proxy.count("GET", "limit=2") == 3
+
+
+@pytest.fixture
+def long_list(cluster, monkeypatch):
+    """A function that makes objects enough to be streamed, in several batches."""
+    monkeypatch.setattr(listing, "PAGE_SIZE", 2)
+    monkeypatch.setattr(listing, "_LONG_LIST", 2)
+    padding = {"padding": "x" * 200_000}
+
+    def create(kind):
+        make = pod if kind == "Pod" else partial(manifest, kind)
+        cluster.create(*(make(name, annotations=padding) for name in "abcde"))
+
+    return create
+
+
+@pytest.mark.parametrize("kind", ["Pod", "Node"])
+async def test_a_stream_that_is_refused_gives_way_to_pages(proxy, proxied_api, long_list, kind):
+    long_list(kind)
+    proxy.refuse("GET", "?resourceVersion=", 429)
+    async with informing(proxied_api, KINDS[kind]) as (_, seen):
+        assert seen == ["+a", "+b", "+c", "+d", "+e"]
+
+
+@pytest.mark.parametrize("kind", ["Pod", "Node"])
+@pytest.mark.parametrize("abruptly", [True, False])
+async def test_pages_finish_and_correct_a_stream_that_is_cut(cluster, proxy, proxied_api, long_list, kind, abruptly):
+    async def cut(body, request):
+        answer = web.StreamResponse()
+        await answer.prepare(request)
+        await answer.write(body[:700_000])
+        await begun.wait()
+        cluster.delete(kind, "a")
+        if abruptly:
+            request.transport.abort()
+        return answer
+
+    begun = asyncio.Event()
+    long_list(kind)
+    proxy.rewrite("GET", "?resourceVersion=", cut)
+    async with informing(proxied_api, KINDS[kind], lambda _: begun.set()) as (_, seen):
+        assert seen == ["+a", "+b", "+c", "+d", "+e", "-a"]
+
+
+async def test_a_stream_of_pods_is_read_though_a_proxy_compresses_it(proxy, proxied_api, long_list):
+    async def compress(body, _):
+        return web.Response(body=gzip.compress(body), headers={"Content-Encoding": "gzip"})
+
+    long_list("Pod")
+    proxy.rewrite("GET", "?resourceVersion=", compress)
+    async with informing(proxied_api) as (_, seen):
+        assert (seen, proxy.count("GET", "limit=2")) == (["+a", "+b", "+c", "+d", "+e"], 1)
 
 
 async def test_a_long_first_list_is_streamed_from_the_servers_cache(cluster, proxy, proxied_api, monkeypatch):

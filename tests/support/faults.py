@@ -80,6 +80,15 @@ class FaultyProxy:
 
         self.faults.append(Fault(method, target, times, act))
 
+    def rewrite(self, method, target, edit, times=1):
+        """Forward the request with its Accept header. `edit(body, request)` is awaited for the answer to give."""
+
+        async def act(request):
+            async with await self._send(request, "Accept") as reply:
+                return await edit(await reply.read(), request)
+
+        self.faults.append(Fault(method, target, times, act))
+
     def hang(self, method, target, times=1):
         self.faults.append(Fault(method, target, times, lambda _: asyncio.Future()))
 
@@ -130,10 +139,10 @@ class FaultyProxy:
             await asyncio.Future()
         return answer
 
-    async def _send(self, request):
-        url, headers = self._cluster.url + request.raw_path, _only(request.headers, "Authorization")
+    async def _send(self, request, *passed_on):
+        url, headers = self._cluster.url + request.raw_path, _only(request.headers, "Authorization", *passed_on)
         return self._session.request(request.method, url, data=await request.read(), headers=headers)
 
 
-def _only(headers, extra):
-    return {name: headers[name] for name in ("Content-Type", extra) if name in headers}
+def _only(headers, *extra):
+    return {name: headers[name] for name in ("Content-Type", *extra) if name in headers}

@@ -12,7 +12,7 @@ import msgspec
 
 from trimtab.errors import TrimtabError
 from trimtab.kube.client import ApiClient, Lane, Query, path_of
-from trimtab.kube.errors import ApiError, printable
+from trimtab.kube.errors import ApiError, RequestError, printable
 from trimtab.kube.long_list import ListSplitter
 from trimtab.kube.protobuf import PROTOBUF, NotProtobufError
 from trimtab.objects.kinds import KINDS, Kind
@@ -101,7 +101,10 @@ class Lister(Generic[T]):
         """With `cached`, a long list comes from the server's watch cache, as client-go's first list does.
 
         Paging through etcd takes several times as long. The cache may trail etcd by a moment, which the watch then
-        makes up, but it must be as new as the first page's items. It may raise NotProtobufError.
+        makes up, but it must be as new as the first page's items.
+
+        A stream can't be resumed or retried as a page can. If it fails in any way, NotProtobufError tells the caller
+        to start again without `cached`.
         """
         async with aclosing(_pages(self._api, self._path, self._query, one_snapshot=True)) as pages:
             first = await anext(pages)
@@ -113,9 +116,14 @@ class Lister(Generic[T]):
         versions = (metadata_of(self._api, raw).resource_version for raw in first.items or ())
         newest = max((int(version) for version in versions if version.isdecimal()), default=0)
         stream = self._stream_pods if self._kind is KINDS["Pod"] else self._stream_json
-        async with aclosing(stream({**self._query, "resourceVersion": newest})) as batches:
-            async for batch in batches:
-                yield batch
+        try:
+            async with aclosing(stream({**self._query, "resourceVersion": newest})) as batches:
+                async for batch in batches:
+                    yield batch
+        except ApiError as error:  # its cause may be in protobuf
+            raise NotProtobufError(f"the server answered {error.status}") from None
+        except RequestError as error:
+            raise NotProtobufError(str(error)) from None
 
     async def _stream_json(self, query: Query) -> AsyncGenerator[Iterable[T | Unreadable]]:
         splitter = ListSplitter()
@@ -128,12 +136,9 @@ class Lister(Generic[T]):
         from trimtab.kube.binary_pods import BinaryPods  # slow to import, and small clusters never need it
 
         pods = BinaryPods()
-        try:
-            async with self._api.stream(self._path, query, _LIST_SECONDS, PROTOBUF) as body:
-                async for chunk in body.iter_chunked(_CHUNK_BYTES):
-                    yield cast("Iterable[T]", pods.feed(chunk))
-        except ApiError as error:  # its cause is in protobuf too
-            raise NotProtobufError(f"the server answered {error.status}") from None
+        async with self._api.stream(self._path, query, _LIST_SECONDS, PROTOBUF) as body:
+            async for chunk in body.iter_chunked(_CHUNK_BYTES):
+                yield cast("Iterable[T]", pods.feed(chunk))
         self.version = pods.version()
 
     def _read(self, page: _Page) -> Iterable[T | Unreadable]:
