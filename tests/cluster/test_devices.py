@@ -3,11 +3,9 @@
 import asyncio
 import random
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
-from tests.support.cluster import Cluster
 from tests.support.control_plane import ControlPlane
 from tests.support.devices import (
     ATTRIBUTES,
@@ -29,6 +27,7 @@ from tests.support.engine import feasible_nodes, scheduler_for
 from tests.support.manifests import manifest, node, on_nodes, pod, taint
 from tests.support.random_devices import random_claim, random_devices
 from tests.support.scheduling import node_of, nomination, refusal_of, scheduling
+from tests.support.unreadable import unable_to_read
 from tests.support.waiting import eventually, until
 from trimtab.objects.device_claims import FINALIZER
 from trimtab.objects.kinds import KINDS
@@ -38,16 +37,10 @@ RULES = "--runtime-config=resource.k8s.io/v1alpha3=true"
 
 
 @pytest.fixture(scope="module")
-def gated_plane(binaries, tmp_path_factory):
+def control_plane(binaries, tmp_path_factory):
+    """Takes the place of the shared one under `cluster`."""
     with ControlPlane(binaries, tmp_path_factory.mktemp("devices"), GATES, RULES) as plane:
         yield plane
-
-
-@pytest.fixture
-def cluster(gated_plane, tmp_path):
-    gated_plane.wipe()
-    with Cluster(gated_plane, tmp_path) as empty:
-        yield empty
 
 
 def claim_of(cluster, name):
@@ -206,14 +199,7 @@ async def test_an_unused_claim_that_pins_a_pod_to_a_full_node_is_allocated_anew(
 
 
 async def test_no_device_is_given_out_while_an_allocated_claim_can_not_be_read(cluster, api, monkeypatch):
-    claims = KINDS["ResourceClaim"]
-
-    def decode(raw):
-        if b'"name":"odd' in bytes(raw):
-            raise ValueError("injected")
-        return claims.decode(raw)
-
-    monkeypatch.setitem(KINDS, "ResourceClaim", replace(claims, decode=decode))
+    monkeypatch.setitem(KINDS, "ResourceClaim", unable_to_read("ResourceClaim", '"name":"odd'))
     cluster.create(node("a"), device_class(), devices("a", 1), allocated(claim("odd"), "a", "gpu-0"))
     cluster.create(claim("odd-but-idle"), claim("c"), user("p", "c"), pod("plain"))
     async with scheduling(api, ME):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tests.support.cluster import rule
 from tests.support.manifests import manifest, node, pod
 from tests.support.scheduling import running
+from tests.support.unreadable import unable_to_read
 from tests.support.waiting import until
 from trimtab.controllers.mirror import ClusterMirror
 from trimtab.errors import TrimtabError
@@ -87,14 +88,7 @@ async def test_another_assumed_object_stands_until_its_write_is_served(cluster, 
 
 
 async def test_a_node_is_closed_for_as_long_as_a_pod_on_it_can_not_be_read(cluster, api, monkeypatch):
-    pods = KINDS["Pod"]
-
-    def decode(raw):
-        if b'"name":"odd"' in bytes(raw):
-            raise ValueError("injected")
-        return pods.decode(raw)
-
-    monkeypatch.setitem(KINDS, "Pod", altered(pods, decode=decode))
+    monkeypatch.setitem(KINDS, "Pod", unable_to_read("Pod", '"name":"odd"'))
     cluster.create(node("n1"), node("n2"), pod("odd", on="n1"))
     mirror = ClusterMirror(api)
     async with running(mirror.run()):
