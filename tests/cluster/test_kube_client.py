@@ -8,9 +8,11 @@ import sys
 
 import aiohttp
 import pytest
+from aiohttp import web
 
 from tests.support.certificates import SERVER_NAME, Authority
 from tests.support.cluster import rule
+from tests.support.faults import serving
 from tests.support.manifests import decode, node, pod
 from tests.support.waiting import until
 from trimtab.errors import TrimtabError
@@ -240,6 +242,18 @@ async def test_impersonation_sends_user_uid_groups_and_extras(cluster):
     async with client_for(cluster, user) as api:
         groups = ["g1", "g2", "system:authenticated"]
         assert await identity(api) == {"username": "dev", "uid": "7", "groups": groups, "extra": extra}
+
+
+@pytest.mark.parametrize(
+    ("disabled", "query", "encoding"),
+    [(False, {"limit": 500}, "gzip"), (False, {"resourceVersion": 1}, "identity"), (True, {"limit": 500}, "identity")],
+)
+async def test_only_pages_are_compressed_and_only_if_the_kubeconfig_allows(cluster, disabled, query, encoding):
+    async def echo(request):
+        return web.json_response({"asked": request.headers.getall("Accept-Encoding")})
+
+    async with serving(echo) as url, client_for(cluster, {}, server=url, **{"disable-compression": disabled}) as api:
+        assert await api.get(NODES, query) == {"asked": [encoding]}
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])

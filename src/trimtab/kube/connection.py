@@ -21,6 +21,7 @@ class Connection:
     tls_server_name: str | None = None
     proxy: URL | None = field(default=None, repr=False)
     headers: tuple[tuple[str, str], ...] = ()
+    compresses: bool = True
     namespace: str = "default"
     """The context's namespace, or the pod's own."""
 

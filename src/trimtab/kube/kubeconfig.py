@@ -102,7 +102,8 @@ class _Merged:
             verify=not cluster.insecure_skip_tls_verify,
             tls_server_name=cluster.tls_server_name or None,
             proxy=parse_url(cluster.proxy_url, "proxy-url") if cluster.proxy_url else proxy_from_environment(url),
-            headers=(*_impersonation(user), ("Accept-Encoding", "identity" if cluster.disable_compression else "gzip")),
+            headers=tuple(_impersonation(user)),
+            compresses=not cluster.disable_compression,
             namespace=context.namespace or "default",
         )
 

@@ -108,8 +108,9 @@ class Transport:
         # An answer to a write is read as JSON whatever was sent.
         accepted = PROTOBUF if (method, content_type) == ("GET", PROTOBUF) else "application/json"
         headers = [*self._headers, ("Accept", accepted), ("Content-Type", content_type)]
-        if "resourceVersion=" in target:  # compressing a whole list costs the server more time than sending it
-            headers.append(("Accept-Encoding", "identity"))
+        # Compressing a whole list costs the server more time than sending it.
+        compressed = self._connection.compresses and "resourceVersion=" not in target
+        headers.append(("Accept-Encoding", "gzip" if compressed else "identity"))
         if credential.authorization:
             headers.append(("Authorization", credential.authorization))
         connection = self._connection
