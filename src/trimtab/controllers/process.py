@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 DESCHEDULER_LEASE = "descheduler"
 COMPARED_WITH = (1, 34)
 """The release of Kubernetes whose decisions Trimtab's are tested against."""
+_OBJECTS_PER_COLLECTION = 10_000
+"""At Python's default, a plan sets off several full collections, each of which walks its whole fork."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,4 +167,5 @@ class _Process:
 def _settle_heap() -> None:
     """Frozen objects are still freed when they are dropped, but no collection walks them again."""
     gc.freeze()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     gc.enable()

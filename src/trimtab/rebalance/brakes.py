@@ -49,9 +49,12 @@ class Brakes:
     def __init__(
         self, state: ClusterState, settings: BrakeSettings, history: History, now: float, *, mid_plan: bool = False
     ) -> None:
-        """In `mid_plan`, a pod that has a node is not Pending: the plan's own replacements take time to start."""
+        """In `mid_plan`, a pod that has a node is not Pending: the plan's own replacements take time to start.
+        The hourly cap is then not to be asked."""
         self._settings, self._history, self._now = settings, history, now
-        self._pods = list(state.pods.values())
+        without_room = len(state.pods) - sum(map(len, state.occupants.values()))
+        few_pending = mid_plan and without_room <= settings.pending_pods  # which spares a look at every pod
+        self._pods = [] if few_pending else list(state.pods.values())
         self.on_balance = unsettled_nodes(state, settings, now) or self._missed_landings()
         self.on_pending = self._pending_surge(starting_too=not mid_plan)
 

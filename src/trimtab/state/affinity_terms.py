@@ -1,5 +1,6 @@
 """The inter-pod affinity terms of pods, and where the pods that hold each term are."""
 
+from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -78,6 +79,18 @@ class TermHolders(Index):
     def pod_changed(self, pod: Pod, row: int, sign: int) -> None:
         if terms := terms_of(pod):
             self._count(terms, row, sign)
+
+    def inheritance(self) -> Callable[[ClusterState], None]:
+        counted = [(term, holders.rows.copy()) for term, holders in self._holders.items()]
+
+        def inherit(fork: ClusterState) -> None:
+            twin = TermHolders(fork)
+            for term, rows in counted:
+                twin._holders.setdefault(term, Tally()).rows = rows.copy()
+                twin._terms.add(term, term.matcher.selector)
+            fork.adopt(twin)
+
+        return inherit
 
     def _count(self, terms: tuple[Term, ...], row: int, sign: int) -> None:
         for term in terms:

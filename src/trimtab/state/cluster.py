@@ -45,7 +45,7 @@ class Index:
         """For every kind but Pod and Node."""
 
     def inheritance(self) -> Callable[["ClusterState"], None] | None:
-        """What a fork must be told because it can't derive it from the objects."""
+        """What a fork must be told because it can't derive it from the objects, or only slowly."""
         return None
 
 
@@ -134,10 +134,14 @@ class ClusterState:
         if index is None:
             index = kind(self)
             index.fill()
-            self._indexes[kind] = index
-            if kind.pod_changed is not Index.pod_changed:
-                self._pod_followers.append(index)
+            self.adopt(index)
         return index  # type: ignore[return-value]  # `cast` is a call, and this is a hot path
+
+    def adopt(self, index: Index) -> None:
+        """For the first index of its kind, which must be up to date."""
+        self._indexes[type(index)] = index
+        if type(index).pod_changed is not Index.pod_changed:
+            self._pod_followers.append(index)
 
     def put(self, obj: KubeObject) -> None:
         """Add an object, or replace the one that has its kind and key."""

@@ -1,10 +1,10 @@
 """How many pods that match a selector are on each node."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
-from trimtab.objects.meta import KubeObject
+from trimtab.objects.meta import KubeObject, Labels
 from trimtab.objects.pod import Pod
 from trimtab.objects.workloads import Namespace
 from trimtab.state.arrays import Tally
@@ -25,8 +25,10 @@ class _Cohort:
 
     __slots__ = ("labels", "namespace", "rows", "tallies", "terminating")
 
-    def __init__(self, pod: Pod) -> None:
-        self.namespace, self.labels, self.terminating = pod.namespace, pod.labels, pod.terminating
+    def __init__(self, like: "Pod | _Cohort") -> None:
+        self.namespace: str = like.namespace
+        self.labels: Labels = like.labels
+        self.terminating: bool = like.terminating
         self.rows: dict[int, int] = {}
         self.tallies: list[Tally] = []
 
@@ -81,11 +83,23 @@ class PodCounts(Index):
         if before != after:
             self._forget_queries()
 
-    def _open(self, pod: Pod) -> _Cohort:
-        cohort = _Cohort(pod)
-        for label in pod.labels.items():
+    def inheritance(self) -> Callable[[ClusterState], None]:
+        """Copying the cohorts is far quicker than going through every pod."""
+        counted = [(key, cohort, cohort.rows.copy()) for key, cohort in self._cohorts.items()]
+
+        def inherit(fork: ClusterState) -> None:
+            twin = PodCounts(fork)
+            for key, cohort, rows in counted:
+                twin._cohorts.setdefault(key, twin._open(cohort)).rows = rows.copy()
+            fork.adopt(twin)
+
+        return inherit
+
+    def _open(self, like: Pod | _Cohort) -> _Cohort:
+        cohort = _Cohort(like)
+        for label in like.labels.items():
             self._cohorts_by_label.setdefault(label, set()).add(cohort)
-        queries = self._queries.candidates(pod.labels)
+        queries = self._queries.candidates(like.labels)
         cohort.tallies = [self._tallies[query] for query in queries if self._matches(query, cohort)]
         return cohort
 

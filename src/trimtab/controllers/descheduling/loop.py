@@ -35,7 +35,9 @@ from trimtab.rebalance.gauges import load_targets
 from trimtab.rebalance.history import History
 from trimtab.rebalance.plan import EvictionPlan, Mode
 from trimtab.rebalance.planner import plan_evictions
+from trimtab.state.affinity_terms import TermHolders
 from trimtab.state.cluster import Fork
+from trimtab.state.pod_counts import PodCounts
 
 log = logging.getLogger(__name__)
 
@@ -161,6 +163,9 @@ class DeschedulingLoop:
         return troubles
 
     async def _plan(self, policy: Policy, usage: Usage) -> EvictionPlan:
+        if not self._options.mode.classic:  # the last checks need them and forks inherit them, so use the wait below
+            self._mirror.state.index(PodCounts)
+            self._mirror.state.index(TermHolders)
         await await_current_view(self._mirror)
         self._follow()
         fork, leaving = self._mirror.state.fork(), self._with.background.pods()
