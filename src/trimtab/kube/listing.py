@@ -53,6 +53,10 @@ class _Page(msgspec.Struct):
     items: list[msgspec.Raw] | None = None
 
 
+class BrokenStreamError(Exception):
+    """A list could not be streamed, and must be paged."""
+
+
 @dataclass(frozen=True)
 class Unreadable:
     """An object that the server holds but that can't be decoded."""
@@ -103,7 +107,7 @@ class Lister(Generic[T]):
         Paging through etcd takes several times as long. The cache may trail etcd by a moment, which the watch then
         makes up, but it must be as new as the first page's items.
 
-        A stream can't be resumed or retried as a page can. If it fails in any way, NotProtobufError tells the caller
+        A stream can't be resumed or retried as a page can. If it fails in any way, BrokenStreamError tells the caller
         to start again without `cached`.
         """
         async with aclosing(_pages(self._api, self._path, self._query, one_snapshot=True)) as pages:
@@ -121,9 +125,9 @@ class Lister(Generic[T]):
                 async for batch in batches:
                     yield batch
         except ApiError as error:  # its cause may be in protobuf
-            raise NotProtobufError(f"the server answered {error.status}") from None
-        except RequestError as error:
-            raise NotProtobufError(str(error)) from None
+            raise BrokenStreamError(f"the server answered {error.status}") from None
+        except (RequestError, NotProtobufError) as error:
+            raise BrokenStreamError(str(error)) from None
 
     async def _stream_json(self, query: Query) -> AsyncGenerator[Iterable[T | Unreadable]]:
         splitter = ListSplitter()

@@ -32,11 +32,18 @@ class ObjectStream:
         if self._left is None and not self._unwrap():
             return b""
         assert self._left is not None
-        buffer, whole = self._buffer[: self._left], 0
-        with suppress(NotProtobufError):
-            while (end := sum(_read_varint(buffer, whole + 1))) <= len(buffer):
+        buffer, whole = self._buffer, 0
+        size = min(len(buffer), self._left)
+        with suppress(NotProtobufError, IndexError):
+            while whole < size:
+                if (low := buffer[whole + 1]) >= 0x80 and (high := buffer[whole + 2]) < 0x80:  # the usual length
+                    end = whole + 3 + (low & 0x7F | high << 7)
+                else:
+                    end = sum(_read_varint(buffer, whole + 1))
+                if end > size:
+                    break
                 whole = end
-        self._buffer, self._left = buffer[whole:], self._left - whole
+        self._buffer, self._left = buffer[whole:size], self._left - whole
         return buffer[:whole]
 
     def _unwrap(self) -> bool:

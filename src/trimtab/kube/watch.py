@@ -13,9 +13,18 @@ import msgspec
 
 from trimtab.kube.client import ApiClient, path_of
 from trimtab.kube.errors import ApiError, RequestError, printable
-from trimtab.kube.listing import EXPIRED, Lister, Slices, Unreadable, decoded, metadata_of, report_unreadable, selectors
+from trimtab.kube.listing import (
+    EXPIRED,
+    BrokenStreamError,
+    Lister,
+    Slices,
+    Unreadable,
+    decoded,
+    metadata_of,
+    report_unreadable,
+    selectors,
+)
 from trimtab.kube.pacing import Backoff
-from trimtab.kube.protobuf import NotProtobufError
 from trimtab.objects.kinds import Kind
 from trimtab.objects.meta import KubeObject
 
@@ -123,8 +132,8 @@ class Informer(Generic[T]):
         lister = Lister(self._api, self.kind, self._path, self._selectors)
         try:
             await self._take(lister.objects(cached=not listed_before))
-        except NotProtobufError as error:
-            log.info("listing %s again, as JSON: %s", self.kind.plural, printable(str(error)))
+        except BrokenStreamError as error:
+            log.info("listing %s again, in pages: %s", self.kind.plural, printable(str(error)))
             await self._take(lister.objects(cached=False))
         self._version, self.current_at = lister.version, started
         self.synced.set()
