@@ -142,7 +142,7 @@ class Lister(Generic[T]):
         pods = BinaryPods()
         async with self._api.stream(self._path, query, _LIST_SECONDS, PROTOBUF) as body:
             async for chunk in body.iter_chunked(_CHUNK_BYTES):
-                yield cast("Iterable[T]", pods.feed(chunk))
+                yield cast("list[T]", list(pods.feed(chunk)))  # whole, so that its errors are raised here
         self.version = pods.version()
 
     def _read(self, page: _Page) -> Iterable[T | Unreadable]:
