@@ -10,6 +10,7 @@ from tests.support.engine import scheduler_config
 from tests.support.manifests import decode, node, pod
 from trimtab.controllers.mirror import ClusterMirror, kinds_read_by
 from trimtab.controllers.scheduling.device_claims import DeviceClaims
+from trimtab.objects.pod import Pod
 from trimtab.placement.scheduler import Scheduler
 
 GPU = "example.com/gpu"
@@ -22,9 +23,14 @@ class DryRun:
         api, config = SimpleNamespace(dry_run=True), scheduler_config()
         self.mirror = ClusterMirror(api, kinds_read_by(config))
         self.claims = DeviceClaims(api, self.mirror, lambda: None)
+        self.mirror.listen(self._changed)
         self.scheduler = Scheduler(self.mirror.state, config)
         for manifest in (node("n1"), device_class(extendedResourceName=GPU), devices("n1", 1), claim("a"), claim("b")):
             self.create(manifest)
+
+    def _changed(self, old, new):
+        if type(old) is Pod and (new is None or new.node_name):
+            self.claims.stop_pretending(old)
 
     def create(self, manifest):
         manifest["metadata"] |= {"uid": manifest["metadata"]["name"], "resourceVersion": "1"}

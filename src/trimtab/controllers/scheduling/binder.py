@@ -21,6 +21,7 @@ from trimtab.kube.errors import ApiError, RequestError
 from trimtab.kube.pacing import Backoff
 from trimtab.objects.device_claims import ResourceClaim
 from trimtab.objects.kinds import kind_of
+from trimtab.objects.meta import KubeObject
 from trimtab.objects.pod import Pod
 from trimtab.placement.decisions import Binding
 from trimtab.placement.plugin import Claim
@@ -99,12 +100,15 @@ class Binder:
         for flight in [flight for flight in self._flights.values() if flight.binding.pod.claim_keys]:
             self.call_off(flight.binding.pod, why)
 
-    def stop_pretending(self, pod: Pod) -> list[Claim]:
-        """Releases, and returns, the volumes that a dry run gave to a pod which has since gone or been bound."""
+    def stop_pretending(self, pod: Pod) -> list[tuple[KubeObject, KubeObject | None]]:
+        """Releases the volumes and devices that a dry run gave to a pod which has since gone or been bound.
+
+        Returns each object as it was and as it is.
+        """
         claims = self._pretended.pop(pod.uid, [])
         for claim in claims:
             self._mirror.forget(claim.after)
-        return claims
+        return [*((claim.after, claim.before) for claim in claims), *self.devices.stop_pretending(pod)]
 
     async def landed(self, pod: Pod) -> bool:
         """Waits for a binding that is under way. Whether the pod is bound in the end."""

@@ -60,8 +60,6 @@ class DeviceClaims:
         self._accounts: dict[str, _Account] = {}
         self._pretended: dict[str, Reservation] = {}
         """By pod UID, what a dry run would have written. No event from the server will take its place."""
-        if self._dry_run:
-            mirror.listen(self._changed)
 
     def open(self, binding: Binding) -> Reservation | None:
         """For a binding that is in the state. End it with `keep` or `undo`."""
@@ -123,9 +121,15 @@ class DeviceClaims:
             except (RequestError, ClaimError) as error:
                 log.warning("cannot free claim %s: %s", claim.key, error)
 
-    def _changed(self, old: object, new: object) -> None:
-        if isinstance(old, Pod) and old.uid in self._pretended and not self._still_waits(old):
-            self._close(self._pretended.pop(old.uid))
+    def stop_pretending(self, pod: Pod) -> list[tuple[ResourceClaim, ResourceClaim | None]]:
+        """Releases what a dry run gave to a pod that no longer waits. Returns each claim as it was and as it is."""
+        if (reservation := self._pretended.pop(pod.uid, None)) is None:
+            return []
+        state = self._mirror.state
+        keys = [claim.key for claim in (*(each.latest for each in reservation.accounts), *reservation.imagined)]
+        held = [claim for key in keys if (claim := state.get(ResourceClaim, key))]
+        self._close(reservation)
+        return [(claim, state.get(ResourceClaim, claim.key)) for claim in held]
 
     def _still_waits(self, pod: Pod) -> bool:
         served = self._mirror.served(Pod, pod.key)

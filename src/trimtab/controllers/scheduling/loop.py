@@ -89,6 +89,8 @@ class SchedulingLoop:
         self._gangs = GangWatch(scheduler, self.queue)
         self._group_status = GroupStatusWriter(api, mirror, scheduler, may_write)
         self._listeners: list[Callable[[Attempt], object]] = []
+        self._assumed: dict[str, Pod] = {}
+        """Pending pods with a nomination, or a dry run's binding, that the server may never show."""
 
     def listen(self, callback: Callable[[Attempt], object]) -> None:
         self._listeners.append(callback)
@@ -135,8 +137,17 @@ class SchedulingLoop:
             else:
                 self._status.drop(old.key)
                 self._binder.call_off(old, "the pod no longer waits for a node")
-                for claim in self._binder.stop_pretending(old):
-                    self._intake.reconsider(claim.after, claim.before)
+                for held, released in self._binder.stop_pretending(old):
+                    self._intake.reconsider(held, released)
+                self._reconsider_assumed(old.key)
+
+    def _reconsider_assumed(self, key: str) -> None:
+        """Events tell only of what the server showed, so room that was merely assumed would be freed unnoticed."""
+        if assumed := self._assumed.pop(key, None):
+            current = self._state.pods.get(key)
+            self._intake.reconsider(assumed, current)
+            if current and (served := self._mirror.served(Pod, key)) and not served.node_name:
+                self._assumed[key] = current
 
     async def _place_plain_pods(self) -> None:
         """In short slices, so that watches, bindings and the lease get their turn."""
@@ -260,8 +271,15 @@ class SchedulingLoop:
         self._events.yield_to_work()
         done = partial(self._binding_ended, turn, binding, gang, time.monotonic() - turn.started)
         self._binder.start(binding, done, gang.pact if gang else None)
+        if self._api.dry_run:
+            self._show_assumed(binding.pod)
         if binding.hold and not binding.used_hold:
             self._intake.reconsider(binding.hold, None)
+
+    def _show_assumed(self, before: Pod) -> None:
+        """Stands in for the event that would tell of a change just made to a pod in the state."""
+        current = self._assumed[before.key] = self._state.pods[before.key]
+        self._intake.reconsider(before, current)
 
     def _binding_ended(
         self, turn: _Turn, binding: Binding, gang: GangTurn | None, deciding: float, failure: str | None
@@ -282,6 +300,7 @@ class SchedulingLoop:
             failure += self._gangs.shortfall(gang)
         self._give_up(turn, Pending(pod, failure, reason=SCHEDULER_ERROR), deciding)
         self._intake.reconsider(pod.on(node), None)
+        self._reconsider_assumed(pod.key)
         for claim in binding.claims:
             self._intake.reconsider(claim.after, claim.before)
 
@@ -305,7 +324,7 @@ class SchedulingLoop:
         pod = decision.pod
         if (nominated := self._state.pods[pod.key]) is not pod:
             self._mirror.assume(nominated)
-            self._intake.reconsider(pod, nominated)
+            self._show_assumed(pod)
         if isinstance(decision, Pending):
             if decision.gives_up:
                 self._background.start(self._binder.devices.give_up(decision.gives_up))
@@ -317,6 +336,7 @@ class SchedulingLoop:
             self._mirror.assume(self._state.pods[other.key])
             self._status.clear_nomination(other)
             self.queue.activate(other.key)
+            self._show_assumed(other)
         self._striker.start(decision, partial(self._preemption_failed, decision.node))
 
     def _preemption_failed(self, node: str) -> None:

@@ -1,0 +1,129 @@
+"""The whole loop, with events fed straight to the mirror, and a server that takes every write and shows none."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from unittest.mock import AsyncMock, Mock
+
+import pytest
+
+from tests.support.devices import claim, device_class, devices, user
+from tests.support.engine import scheduler_config
+from tests.support.manifests import decode, near, node, pod
+from trimtab.controllers.mirror import ClusterMirror, kinds_read_by
+from trimtab.controllers.scheduling.loop import SchedulingLoop
+from trimtab.controllers.scheduling.queue import Stage
+from trimtab.placement.scheduler import Scheduler
+
+GPU = "example.com/gpu"
+
+
+class Cluster:
+    def __init__(self, dry_run):
+        self.api, config = AsyncMock(dry_run=dry_run), scheduler_config()
+        self.mirror = ClusterMirror(self.api, kinds_read_by(config))
+        self.mirror.stale_for = lambda: 0.0
+        self.mirror.synced.set()
+        self.loop = SchedulingLoop(self.api, self.mirror, Scheduler(self.mirror.state, config), Mock())
+
+    async def create(self, manifest):
+        manifest["metadata"] |= {"uid": manifest["metadata"]["name"], "resourceVersion": "1"}
+        return await self.serve(decode(manifest))
+
+    async def serve(self, obj):
+        self.mirror._informers[type(obj)].objects[obj.key] = obj
+        self.mirror._changed(obj)
+        await self.settle()
+        return obj
+
+    async def delete(self, obj):
+        self.mirror._deleted(self.mirror._informers[type(obj)].objects.pop(obj.key))
+        await self.settle()
+
+    async def settle(self):
+        """Nothing here waits for the clock, so some turns of the event loop finish all that is due."""
+        for _ in range(50):
+            await asyncio.sleep(0)
+
+    def is_parked(self, waiting):
+        return self.loop.queue.get(waiting.key).stage is Stage.PARKED
+
+    def nomination(self, waiting):
+        return self.mirror.state.pods[waiting.key].nominated_node_name
+
+
+@asynccontextmanager
+async def running(*manifests, dry_run=False):
+    cluster = Cluster(dry_run)
+    task = asyncio.create_task(cluster.loop.run())
+    for manifest in manifests:
+        await cluster.create(manifest)
+    try:
+        yield cluster
+    finally:
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+
+def bound_to(name):
+    return lambda cluster, waiting: cluster.serve(waiting.on(name))
+
+
+async def deleted_slowly(cluster, waiting):
+    await cluster.delete(await cluster.serve(waiting.stopping()))
+
+
+@pytest.mark.parametrize("manifest", [user("p", "a"), pod("p", extra={GPU: 1})], ids=["claim", "extended resource"])
+@pytest.mark.parametrize("end", [Cluster.delete, bound_to("n1"), bound_to("n2")], ids=["deleted", "there", "elsewhere"])
+async def test_a_device_that_a_dry_run_frees_wakes_the_pods_that_want_it(manifest, end):
+    stock = device_class(extendedResourceName=GPU), devices("n1", 1), claim("a"), claim("b")
+    async with running(node("n1"), *stock, dry_run=True) as cluster:
+        first, second = await cluster.create(manifest), await cluster.create(user("q", "b"))
+        assert cluster.is_parked(second)
+        await end(cluster, first)
+        assert not cluster.is_parked(second)
+
+
+@pytest.mark.parametrize("end", [Cluster.delete, deleted_slowly, bound_to("n2")])
+async def test_room_that_a_dry_run_frees_wakes_the_pods_that_want_it(end):
+    async with running(node("n1", 10), dry_run=True) as cluster:
+        first, second = await cluster.create(pod("p", 8)), await cluster.create(pod("q", 8))
+        assert cluster.is_parked(second)
+        await end(cluster, first)
+        assert not cluster.is_parked(second)
+
+
+async def test_a_pod_that_a_dry_run_places_wakes_those_that_must_be_near_it():
+    async with running(node("n1"), dry_run=True) as cluster:
+        follower = await cluster.create(pod("follower", affinity=near("db")))
+        assert cluster.is_parked(follower)
+        await cluster.create(pod("db", labels={"app": "db"}))
+        assert not cluster.is_parked(follower)
+
+
+@asynccontextmanager
+async def kept_out_by_a_nominee():
+    """The small pod would fit beside the victim, which is slow to go."""
+    async with running(node("n1", 10), pod("victim", 5, on="n1")) as cluster:
+        nominee = await cluster.create(pod("nominee", 10, priority=5))
+        small = await cluster.create(pod("small", 2))
+        assert cluster.nomination(nominee) == "n1"
+        assert cluster.is_parked(small)
+        yield cluster, nominee, small
+
+
+@pytest.mark.parametrize("end", [Cluster.delete, bound_to("n2")])
+async def test_a_nomination_that_the_server_never_showed_wakes_those_that_it_kept_out_when_it_ends(end):
+    async with kept_out_by_a_nominee() as (cluster, nominee, small):
+        await end(cluster, nominee)
+        assert not cluster.is_parked(small)
+
+
+async def test_a_displaced_nomination_wakes_those_that_it_kept_out():
+    async with running(node("n1", 10, "10Gi"), pod("victim", 1, "9Gi", on="n1")) as cluster:
+        nominee = await cluster.create(pod("nominee", 9, "5Gi", priority=5))
+        small = await cluster.create(pod("small", 2))
+        assert cluster.is_parked(small)
+        await cluster.create(pod("urgent", 2, "6Gi", priority=9))
+        assert cluster.nomination(nominee) == ""
+        assert not cluster.is_parked(small)
