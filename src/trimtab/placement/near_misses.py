@@ -63,10 +63,8 @@ class Misses:
         """Less the room that is promised to pods that rank no lower."""
         state, pod = self._state, self._pod
         free = state.resources.allocatable[resource] - state.resources.requested[resource]
-        for name, waiting in state.promised.items():
-            if (row := state.nodes.row_of.get(name)) is not None:
-                ahead = (each for each in waiting.values() if each.priority >= pod.priority and each.key != pod.key)
-                free[row] -= sum(each.requests.get(resource) for each in ahead)
+        for row in self._placer.promised_rows():
+            free[row] -= sum(each.requests.get(resource) for each in self._placer.waiting(pod, row))
         return free
 
     def _rank(self) -> tuple[list[int], Ints]:

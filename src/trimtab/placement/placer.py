@@ -177,7 +177,8 @@ class Placer:
         promised = self.state.promised.get(self.state.nodes.names[row])
         if not promised:
             return []
-        return [other for other in promised.values() if other.priority >= pod.priority and other.key != pod.key]
+        coming = (other for other in promised.values() if not other.terminating)  # a finalizer may keep a deleted one
+        return [other for other in coming if other.priority >= pod.priority and other.key != pod.key]
 
     @contextmanager
     def _arrived(self, waiting: list[Pod]) -> Iterator[None]:

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from unittest.mock import AsyncMock, Mock
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.devices import claim, device_class, devices, user
 from tests.support.engine import scheduler_config
@@ -127,3 +128,13 @@ async def test_a_displaced_nomination_wakes_those_that_it_kept_out():
         await cluster.create(pod("urgent", 2, "6Gi", priority=9))
         assert cluster.nomination(nominee) == ""
         assert not cluster.is_parked(small)
+
+
+@pytest.mark.parametrize("shown", ["", "n1"])
+async def test_a_deleted_nominee_that_a_finalizer_keeps_holds_no_room(shown):
+    async with kept_out_by_a_nominee() as (cluster, nominee, small):
+        nominee = await cluster.serve(replace(nominee, nominated_node_name=shown))
+        await cluster.serve(nominee.stopping())
+        assert not cluster.is_parked(small)
+        late = await cluster.create(pod("late", 3))
+        assert cluster.mirror.state.pods[late.key].node_name == "n1"
