@@ -138,3 +138,27 @@ async def test_a_deleted_nominee_that_a_finalizer_keeps_holds_no_room(shown):
         assert not cluster.is_parked(small)
         late = await cluster.create(pod("late", 3))
         assert cluster.mirror.state.pods[late.key].node_name == "n1"
+
+
+@pytest.mark.parametrize("change", ["none", "deleted", "made anew", "node gone", "bound"])
+async def test_a_victim_is_spared_if_its_preemptor_gives_up_the_node_before_it_is_deleted(change):
+    async with running(node("n1", 10), pod("victim", 5, on="n1")) as cluster:
+        answered = asyncio.Event()
+
+        async def slowly(*_):
+            await answered.wait()
+
+        cluster.api.patch.side_effect = slowly
+        urgent = await cluster.create(pod("urgent", 10, priority=5))
+        if change in ("deleted", "made anew"):
+            await cluster.delete(urgent)
+        if change == "made anew":
+            await cluster.serve(replace(decode(pod("urgent", 20)), uid="another"))
+        elif change == "node gone":
+            await cluster.delete(cluster.mirror.state.nodes.get("n1"))
+        elif change == "bound":
+            await cluster.serve(urgent.on("n2"))
+        answered.set()
+        await cluster.settle()
+        struck = change == "none"
+        assert cluster.api.delete.called == cluster.mirror.state.pods["default/victim"].terminating == struck

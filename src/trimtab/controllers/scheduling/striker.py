@@ -57,13 +57,15 @@ class Striker:
     async def _remove(self, preemption: Preemption, victim: Pod) -> bool:
         if not await self._binder.landed(victim):
             return True
-        preemptor = self._mirror.state.pods.get(preemption.pod.key)
-        if preemptor is None or not awaits_node(preemptor):
+        if not self._is_wanted(preemption):
             return False
+        preemptor = preemption.pod
         message = f"{preemptor.spec.scheduler_name}: preempting to accommodate a higher priority pod"
         try:
             self._may_write()
             if await set_condition(self._api, victim, DISRUPTION_TARGET, True, PREEMPTED, message):
+                if not self._is_wanted(preemption):  # the write may have waited long for its turn
+                    return False
                 self._may_write()
                 if await delete_pod(self._api, victim):
                     self._record(preemption, victim)
@@ -71,6 +73,13 @@ class Striker:
             log.warning("cannot preempt pod %s for %s: %s", victim.key, preemptor.key, error)
             return False
         return True
+
+    def _is_wanted(self, preemption: Preemption) -> bool:
+        """Whether that very pod still waits, and the node is still there."""
+        state = self._mirror.state
+        pod = state.pods.get(preemption.pod.key)
+        waits = pod is not None and pod.uid == preemption.pod.uid and awaits_node(pod)
+        return waits and state.nodes.get(preemption.node) is not None
 
     def _reinstate(self, victim: Pod) -> None:
         mirror = self._mirror
