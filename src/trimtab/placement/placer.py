@@ -42,8 +42,9 @@ class Placer:
         filters = [self.plugins[name] for name in profile.filters]
         self._fit = next((plugin for plugin in filters if type(plugin) is NodeResourcesFit), None)
         self.devices = next((plugin for plugin in filters if isinstance(plugin, DynamicResources)), None)
-        if self._fit and self.devices:
-            self._fit.own_part = state.index(Backing).rest
+        for plugin in filters:
+            if self.devices and isinstance(plugin, NodeResourcesFit):
+                plugin.own_part = state.index(Backing).rest
         self._scorers = [(p, weights[p.name]) for p in overriding((self.plugins[name] for name in weights), "score")]
         by_room = [(plugin, weight) for plugin, weight in self._scorers if scores_by_room(plugin)]
         self._room = Room(state.resources, self._fit, by_room)

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from tests.support.commands import Commands, config_document
+from tests.support.devices import device_class, devices
 from tests.support.engine import feasible_nodes, message_for, scheduler_for, scores_by_node
 from tests.support.manifests import decode, node, pod
 from trimtab.config.plugin_sets import BUILT_IN
@@ -125,3 +126,24 @@ def test_the_page_names_every_method_of_a_plugin():
 
 def test_the_page_lists_every_built_in_plugin():
     assert set(re.findall(r"^\| (\w+) \|", PAGE, re.MULTILINE)) >= set(BUILT_IN)
+
+
+OWN_FIT = """
+from trimtab.config.plugin_args import NodeResourcesFitArgs
+from trimtab.placement.plugins.node_resources_fit import NodeResourcesFit
+
+class CleanPower(NodeResourcesFit):
+    name = "CleanPower"
+
+    def __init__(self, state, args):
+        super().__init__(state, NodeResourcesFitArgs())
+"""
+
+
+@pytest.mark.parametrize("disabled", [[], [{"name": "NodeResourcesFit"}]])
+def test_a_subclass_of_the_resource_filter_leaves_device_backed_resources_to_the_device_plugin(install, disabled):
+    install(OWN_FIT)
+    profile = {"plugins": {"multiPoint": {"enabled": [{"name": "CleanPower"}], "disabled": disabled}}}
+    stock = device_class(extendedResourceName="example.com/gpu"), devices("a", 1)
+    scheduler = scheduler_for([node("a"), node("b"), *stock], profile)
+    assert feasible_nodes(scheduler, pod("p", extra={"example.com/gpu": 1})) == {"a"}
