@@ -5,7 +5,8 @@ import pytest
 
 from trimtab.errors import InputError
 from trimtab.objects.documents import HAND_EDITED_BYTES
-from trimtab.objects.files import read_objects
+from trimtab.objects.files import MAX_FILE_BYTES, read_objects
+from trimtab.objects.sources import MIB, read_source
 
 
 def item(kind, name, api_version="v1", **body):
@@ -145,3 +146,17 @@ def test_a_label_with_no_value_is_blank_and_not_absent(read):
 def test_a_blank_scheduler_name_means_the_default_scheduler(read):
     (found,) = read("{kind: Pod, metadata: {name: p}, spec: {schedulerName: ''}}").objects
     assert found.spec.scheduler_name == "default-scheduler"
+
+
+@pytest.mark.parametrize("filler", [b" ", b"\0", b"{},"])
+def test_a_gzip_bomb_is_refused_long_before_its_end(tmp_path, filler):
+    damaged_far_in = gzip.compress(b"[") + gzip.compress(filler * MIB) * 100 + b"not gzip"
+    (tmp_path / "f").write_bytes(damaged_far_in)
+    with pytest.raises(InputError, match="expands more than 200 times"):
+        read_objects([tmp_path / "f"])
+
+
+def test_a_large_gzipped_dump_of_like_pods_is_no_bomb(tmp_path):
+    pods = json.dumps([pod(f"web-{number}") for number in range(2000)], indent=4).encode()
+    (tmp_path / "f").write_bytes(gzip.compress(pods) * 40)
+    assert len(read_source(tmp_path / "f", MAX_FILE_BYTES)) == 40 * len(pods) > 32 * MIB

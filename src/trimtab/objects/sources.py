@@ -13,6 +13,9 @@ from trimtab.errors import InputError
 
 MIB = 1024 * 1024
 MAX_YAML_BYTES = 256 * MIB
+MAX_EXPANSION = 200
+"""Dumps of like pods shrink up to about 100 times, and mere repetition up to 1,000."""
+_EXPANDED_FREELY = 32 * MIB
 STANDARD_INPUT = "-"
 
 FilePath = str | os.PathLike[str]
@@ -38,7 +41,8 @@ def read_source(path: FilePath, limit: int) -> bytes:
     try:
         data = _read_raw(path, limit)
         if data.startswith(b"\x1f\x8b"):
-            data = _read_up_to(gzip.GzipFile(fileobj=io.BytesIO(data)), name, limit)
+            packed = io.BytesIO(data)
+            data = _read_up_to(gzip.GzipFile(fileobj=packed), name, limit, packed)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{name}: the gzip data is damaged or cut short") from error
     except OSError as error:
@@ -60,11 +64,14 @@ def _read_raw(path: FilePath, limit: int) -> bytes:
         return _read_up_to(file, source_name(path), limit)
 
 
-def _read_up_to(stream: BinaryIO | gzip.GzipFile, name: str, limit: int) -> bytes:
+def _read_up_to(stream: BinaryIO | gzip.GzipFile, name: str, limit: int, packed: BinaryIO | None = None) -> bytes:
+    """`packed` is what `stream` decompresses."""
     collected, start = io.BytesIO(), b""
     while chunk := stream.read(MIB):
         collected.write(chunk)
         _check_size(collected.tell(), name, limit)
+        if packed and collected.tell() > max(_EXPANDED_FREELY, MAX_EXPANSION * packed.tell()):
+            raise InputError(f"{name}: expands more than {MAX_EXPANSION} times; if you trust it, gunzip it first")
         start = start or chunk
         if collected.tell() > MAX_YAML_BYTES and not _JSON_OR_GZIP.match(start):  # spares reading on to `limit`
             raise too_large_for_yaml(name)
