@@ -196,3 +196,16 @@ def test_a_preempted_pod_is_followed_through_the_preemptions_that_it_causes(trim
     plan = trimtab.json("plan", "-f", [*nodes, *running, pod("high", 8, priority=100)])
     assert [each["victims"] for each in plan["preemptions"]] == [["default/middle"]]
     assert [each["pod"] for each in plan["stranded"]] == stranded
+
+
+@pytest.mark.parametrize(("on", "cpu", "placed"), [("n", 1, {"new": "n"}), ("n", 99, {}), ("absent", 1, {})])
+def test_an_added_pod_that_names_its_node_must_fit_there_whatever_its_taints(trimtab, on, cpu, placed):
+    cluster = [node("n", unschedulable=True, taints=[taint("dedicated")]), node("big", 1000)]
+    words = ["plan", "-f", cluster, "--add", pod("new", cpu, on=on), "--fail-on-pending"]
+    assert bindings(trimtab.json(*words, status=0 if placed else 1)) == placed
+
+
+def test_an_added_pod_that_already_runs_can_still_be_drained(trimtab):
+    running = pod("one", on="a", owner="web")
+    plan = trimtab.json("plan", "-f", [node("a"), node("b"), running], "--add", running, "--drain", "a")
+    assert bindings(plan) == {"one+": "b"}

@@ -12,18 +12,19 @@ import numpy as np
 from trimtab.errors import InputError
 from trimtab.looking.cluster import Progress
 from trimtab.looking.names import find_node, find_pod, find_workload, unknown_scheduler
-from trimtab.objects.affinity import ZONE
+from trimtab.objects.affinity import ZONE, Toleration
 from trimtab.objects.files import read_objects
 from trimtab.objects.kinds import Kind
 from trimtab.objects.meta import KubeObject
 from trimtab.objects.neighbours import Rollout
 from trimtab.objects.node import Node
 from trimtab.objects.pod import Pod
+from trimtab.objects.pod_spec import shared_spec
 from trimtab.objects.selectors import parse_selector
 from trimtab.objects.sources import FilePath, source_name
 from trimtab.objects.workloads import PriorityClass, ReplicationController
 from trimtab.placement.admission import Priorities, with_uids
-from trimtab.placement.manifests import MANIFEST_KINDS, DaemonSet, Manifest
+from trimtab.placement.manifests import MANIFEST_KINDS, DaemonSet, Manifest, pinned
 from trimtab.placement.new_nodes import belongs_to_node
 from trimtab.placement.replicas import Replicas
 from trimtab.placement.scheduler import Scheduler
@@ -64,7 +65,7 @@ def imagine(state: ClusterState, what_if: WhatIf, now: float) -> list[str]:
         scenario.add_nodes(find_node(state, name), number)
         said.append(f"add {counted(number, 'node')} like {name}")
     for path in what_if.add:
-        said += _add_manifests(scenario, path)
+        said += _add_manifests(state, scenario, path)
     for name, size in what_if.scale.items():
         workload, pods = find_workload(scenario.workloads(), name)
         if belongs_to_node(pods[0]):
@@ -141,10 +142,20 @@ def _owners(obj: KubeObject) -> list[str]:
     return [f"{owner.kind} {obj.namespace}/{owner.name}" for owner in owners or ()]
 
 
-def _add_manifests(scenario: Scenario, path: FilePath) -> Iterator[str]:
+def _awaiting_its_node(state: ClusterState, pod: Pod) -> Pod:
+    """A new pod that names its node passes by the scheduler and its taints, but the kubelet still wants room for it."""
+    present = state.pods.get(pod.key)
+    if not pod.node_name or (present and present.node_name == pod.node_name):
+        return pod
+    tolerations = (*pod.spec.tolerations, Toleration("", "Exists", effect="NoSchedule"))
+    spec = shared_spec(msgspec.structs.replace(pod.spec, tolerations=tolerations))
+    return pinned(msgspec.structs.replace(pod, spec=spec), pod.node_name).on("")
+
+
+def _add_manifests(state: ClusterState, scenario: Scenario, path: FilePath) -> Iterator[str]:
     existing = scenario.workloads()
     objects, skipped = _read_manifests(path, existing)
-    scenario.add_objects(objects)
+    scenario.add_objects([_awaiting_its_node(state, obj) if isinstance(obj, Pod) else obj for obj in objects])
     if others := Counter(type(obj).__name__ for obj in objects if not isinstance(obj, Manifest)):
         yield f"add {listed([f'{number} {kind}' for kind, number in others.items()])}"
     for manifest in (obj for obj in objects if isinstance(obj, Manifest)):
