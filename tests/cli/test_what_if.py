@@ -133,6 +133,8 @@ def test_room_is_counted_after_the_pending_pods_and_without_preempting(trimtab, 
         (["--add", workload("Deployment", replicas=10**9)], "at most 150,000 pods"),
         (["--add", workload("Deployment", cpu="lots")], "'lots' is not a quantity"),
         (["--how-many", workload("DaemonSet")], "not a DaemonSet"),
+        (["--how-many", "ds/agent"], "one pod on each node"),
+        (["--how-many", "default/agent"], "one pod on each node"),
         (["--how-many", "nothing"], "no pod or workload"),
     ],
 )

@@ -192,4 +192,6 @@ def _replicas_like(state: ClusterState, like: FilePath, now: float) -> tuple[str
         name, pods = find_workload(scenario.workloads(), text)
     except InputError:
         name, pods = (pod := find_pod(state, text, "pod or workload")).key, [pod]
+    if belongs_to_node(pods[0]):
+        raise InputError(f"{name} can't be counted: it has one pod on each node")
     return name, Replicas(state, max(pods, key=lambda pod: (pod.created_at, pod.key)), now)
