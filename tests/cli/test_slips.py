@@ -138,3 +138,14 @@ def test_a_table_is_legible_in_the_code_page_of_windows():
     command = [sys.executable, "-m", "trimtab", "simulate", *SHOP, *policy, "--mode=held"]
     shown = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, encoding="cp1252")
     assert "1 > 0" in shown
+
+
+@pytest.mark.parametrize("name", ["node/node-1", "nodes/node-1", "no/node-1", "Node/node-1"])
+def test_every_flag_takes_a_node_as_kubectl_spells_it(trimtab, name):
+    assert trimtab.json("explain", *SHOP, name)["nodes"][0]["node"] == "node-1"
+    added, drained, *_ = trimtab.json("plan", *SHOP, "--add-nodes", name, "--drain", name)["whatIf"]
+    assert (added, drained) == ("add 1 node like node-1", "drain node-1, which evicts 4 pods")
+
+
+def test_a_pods_kind_may_have_its_capital(trimtab):
+    assert trimtab.json("explain", *SHOP, "Pod/web-1")["pods"][0]["pod"] == "shop/web-1"

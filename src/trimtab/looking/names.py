@@ -18,10 +18,9 @@ def find_subjects(
     state: ClusterState, workloads: Callable[[], Mapping[str, list[Pod]]], name: str, namespace: str = ""
 ) -> list[Node] | list[Pod]:
     """A node, a pod, or a workload's pods: the Pending ones, if it has any. A pod's name wins over the others."""
-    kind, slash, rest = name.partition("/")
     pods = _pods_named(state, name, namespace)
-    if not pods and (state.nodes.get(name) or (slash and kind in _NODE_KINDS)):
-        return [find_node(state, rest or name)]
+    if not pods and (state.nodes.get(name) or node_name_in(name) != name):
+        return [find_node(state, name)]
     if not pods and _workloads_named(known := workloads(), name, namespace):
         replicas = sorted(find_workload(known, name, namespace)[1], key=lambda pod: pod.key)
         return [pod for pod in replicas if not pod.node_name] or replicas
@@ -40,10 +39,14 @@ def doubt_namespace(state: ClusterState, name: str) -> Iterator[str]:
             yield str(_unknown("pod in the namespace", name, known))
 
 
+def node_name_in(text: str) -> str:
+    return _without_kind(text, _NODE_KINDS)
+
+
 def find_node(state: ClusterState, name: str, what: str = "node") -> Node:
-    if node := state.nodes.get(name.removeprefix("node/")):
+    if node := state.nodes.get(node_name_in(name)):
         return node
-    raise _unknown(what, name, (node.name for node in state.nodes))
+    raise _unknown(what, node_name_in(name), (node.name for node in state.nodes))
 
 
 def find_pod(state: ClusterState, name: str, what: str = "pod", namespace: str = "") -> Pod:
@@ -67,9 +70,13 @@ def find_workload(workloads: Mapping[str, list[Pod]], name: str, namespace: str 
     return found[0], workloads[found[0]]
 
 
+def _without_kind(name: str, spellings: tuple[str, ...]) -> str:
+    kind, _, rest = name.partition("/")
+    return rest if rest and kind.lower() in spellings else name
+
+
 def _pods_named(state: ClusterState, name: str, namespace: str) -> list[Pod]:
-    kind, slash, rest = name.partition("/")
-    short = rest if slash and kind in _POD_KINDS else name
+    short = _without_kind(name, _POD_KINDS)
     if pod := state.pods.get(name) or state.pods.get(short):
         return [pod]
     return [pod for pod in state.pods.values() if pod.name == short and namespace in ("", pod.namespace)]

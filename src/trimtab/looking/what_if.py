@@ -11,7 +11,7 @@ import numpy as np
 
 from trimtab.errors import InputError
 from trimtab.looking.cluster import Progress
-from trimtab.looking.names import find_node, find_pod, find_workload, unknown_scheduler
+from trimtab.looking.names import find_node, find_pod, find_workload, node_name_in, unknown_scheduler
 from trimtab.objects.affinity import ZONE, Toleration
 from trimtab.objects.files import read_objects
 from trimtab.objects.kinds import Kind
@@ -62,8 +62,8 @@ def imagine(state: ClusterState, what_if: WhatIf, now: float) -> list[str]:
     scenario, said = Scenario(state, now), []
     drained = {node.name: node for text in what_if.drain for node in _nodes_meant_by(state, text)}
     for name, number in what_if.add_nodes.items():
-        scenario.add_nodes(find_node(state, name), number)
-        said.append(f"add {counted(number, 'node')} like {name}")
+        scenario.add_nodes(model := find_node(state, name), number)
+        said.append(f"add {counted(number, 'node')} like {model.name}")
     for path in what_if.add:
         said += _add_manifests(state, scenario, path)
     for name, size in what_if.scale.items():
@@ -98,7 +98,7 @@ def count_room(scheduler: Scheduler, like: FilePath, now: float, progress: Progr
 
 
 def _nodes_meant_by(state: ClusterState, text: str) -> list[Node]:
-    if node := state.nodes.get(text.removeprefix("node/")):
+    if node := state.nodes.get(node_name_in(text)):
         return [node]
     if "," in text and not any(sign in text for sign in _SELECTOR_SIGNS):
         return [node for part in text.split(",") for node in _nodes_meant_by(state, part.strip())]
