@@ -121,3 +121,9 @@ def test_the_report_of_a_what_if_shows_requests_on_old_and_new_nodes(tmp_path):
 def test_bad_input_is_named(arguments, message):
     result = trimtab("simulate", *POLICY, *arguments)
     assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+
+
+def test_a_node_that_the_files_lack_is_not_in_use(tmp_path):
+    (tmp_path / "part.json").write_text(json.dumps([node("n1"), pod("here", on="n1"), pod("lost", on="absent")]))
+    shown = trimtab("simulate", "-f", "part.json", *POLICY, "--mode", "held", "--duration", "5m", "-o", "json")
+    assert json.loads(shown.stdout)["runs"][0]["nodesInUse"] == 1

@@ -149,3 +149,8 @@ def test_every_flag_takes_a_node_as_kubectl_spells_it(trimtab, name):
 
 def test_a_pods_kind_may_have_its_capital(trimtab):
     assert trimtab.json("explain", *SHOP, "Pod/web-1")["pods"][0]["pod"] == "shop/web-1"
+
+
+def test_pods_on_nodes_that_the_dump_lacks_are_warned_of(trimtab):
+    warnings = trimtab.json("plan", "-f", [node("a"), pod("here", on="a"), pod("lost", on="b")])["warnings"]
+    assert warnings == ["the files lack 1 node that pods run on (b), so nothing is placed there or moved from there"]

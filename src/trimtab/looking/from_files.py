@@ -16,7 +16,7 @@ from trimtab.objects.sources import FilePath
 from trimtab.objects.storage import PersistentVolumeClaim
 from trimtab.objects.workloads import Deployment, PriorityClass, StatefulSet
 from trimtab.placement.admission import Priorities, with_uids
-from trimtab.report.text import listed
+from trimtab.report.text import counted, listed
 
 _SETTINGS = {"DeschedulerPolicy": "--policy-config-file", "KubeSchedulerConfiguration": "--config"}
 _OWNERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
@@ -56,11 +56,15 @@ def _counts(kinds: Mapping[str, int]) -> str:
 
 
 def _signs_of_a_slip(objects: Sequence[KubeObject]) -> Iterator[str]:
-    """Slips that make a cluster look roomier than it is. Only objects from an API server have a resourceVersion."""
+    """Slips that leave part of a cluster out. Only objects from an API server have a resourceVersion."""
     pods = [obj for obj in objects if isinstance(obj, Pod)]
     served = {pod.namespace for pod in pods if pod.resource_version}
     if len(served) == 1 and any(isinstance(obj, Node) and obj.images for obj in objects):  # so kubelets run there
         yield f"all pods are in the namespace {served.pop()}; a dump made without -A shows nodes emptier than they are"
+    nodes = {obj.name for obj in objects if isinstance(obj, Node)}
+    if nodes and (lacking := sorted({pod.node_name for pod in pods if not pod.finished} - nodes - {""})):
+        which = f"{counted(len(lacking), 'node')} that pods run on ({listed(lacking)})"
+        yield f"the files lack {which}, so nothing is placed there or moved from there"
     # A Deployment's pods are owned by a ReplicaSet that is named after it, with a hash at the end.
     owners = {(pod.namespace, owner.name) for pod in pods for owner in pod.owners}
     owners |= {(namespace, name.rpartition("-")[0]) for namespace, name in owners}

@@ -131,7 +131,8 @@ class Referee:
         self.score.hot_node_seconds += int(self.hot().sum()) * seconds
 
     def mark(self, at: float, pending: int) -> None:
-        in_use = sum(not all(map(is_tied_to_node, pods.values())) for pods in self._state.occupants.values())
+        occupied = (pods for row, pods in self._state.occupants.items() if self._state.nodes.present[row])
+        in_use = sum(not all(map(is_tied_to_node, pods.values())) for pods in occupied)
         self.score.course.append(Moment(at, int(self.hot().sum()), in_use, pending, self.score.evictions))
 
     def planned(self, plan: EvictionPlan) -> None:
