@@ -154,3 +154,7 @@ def test_a_pods_kind_may_have_its_capital(trimtab):
 def test_pods_on_nodes_that_the_dump_lacks_are_warned_of(trimtab):
     warnings = trimtab.json("plan", "-f", [node("a"), pod("here", on="a"), pod("lost", on="b")])["warnings"]
     assert warnings == ["the files lack 1 node that pods run on (b), so nothing is placed there or moved from there"]
+
+
+def test_a_snapshot_to_an_empty_name_is_bad_input(trimtab):
+    assert "give a file's name" in trimtab.refusal("snapshot", *SHOP, "")

@@ -112,6 +112,8 @@ def _opened(path: FilePath) -> Iterator[IO[bytes] | gzip.GzipFile]:
 def _replacing(path: FilePath) -> Iterator[IO[bytes]]:
     """The file takes its name only once it is whole."""
     target = Path(os.path.realpath(path))
+    if not os.fspath(path):  # as from a shell variable that is not set
+        raise InputError("the name is empty; give a file's name, or - for standard output")
     if os.path.exists(path) and not os.path.isfile(path):
         raise InputError(f"{path}: not a regular file; give a file's name, or - for standard output")
     if _holds_other_objects(target):  # as after `-f *.yaml`, where the shell makes the second file the output
