@@ -63,7 +63,7 @@ def plan(
     cluster: Cluster, setup: Setup | None = None, what_if: WhatIf | None = None, *, progress: Progress = silent
 ) -> Plan:
     """What would be bound, preempted and evicted."""
-    return make_plan(Rehearsal(cluster, setup or Setup(), progress), what_if or WhatIf())
+    return make_plan(_rehearsal(cluster, setup, progress), what_if or WhatIf())
 
 
 def explain(
@@ -76,9 +76,16 @@ def explain(
 ) -> Explanation:
     """Each subject is a pod, a workload or a node. With none, every pending pod (of `namespace`) is explained."""
     names = [subjects] if isinstance(subjects, str) else subjects
-    return make_explanation(Rehearsal(cluster, setup or Setup(), progress), names, namespace)
+    return make_explanation(_rehearsal(cluster, setup, progress), names, namespace)
 
 
 def save(cluster: Cluster, path: FilePath, *, progress: Progress = silent) -> None:
     """Writes a snapshot that `load` reads. It holds usage only if the cluster has been through `measure`."""
     write_snapshot(cluster, path, progress)
+
+
+def _rehearsal(cluster: Cluster, setup: object, progress: Progress) -> Rehearsal:
+    if not isinstance(setup, Setup | None):
+        hint = "give a policy as Setup(policy=...), and a WhatIf as what_if="
+        raise TypeError(f"setup must be a Setup, not a {type(setup).__name__}: {hint}")
+    return Rehearsal(cluster, setup or Setup(), progress)

@@ -46,3 +46,11 @@ def test_arguments_that_would_be_misread_are_refused():
         trimtab.Setup(steer="none")
     with pytest.raises(TypeError, match=r"load\(\*paths\)"):
         trimtab.load(["a.yaml", "b.yaml"])
+
+
+def test_a_what_if_or_a_policy_in_the_place_of_the_setup_is_named():
+    cluster = trimtab.load(EXAMPLES / "cluster.yaml")
+    with pytest.raises(TypeError, match="not a WhatIf"):
+        trimtab.plan(cluster, trimtab.WhatIf(drain=["node-1"]))
+    with pytest.raises(TypeError, match="not a Policy"):
+        trimtab.explain(cluster, (), trimtab.load_policy(EXAMPLES / "balance-requests.yaml"))
