@@ -40,7 +40,7 @@ def test_the_example_plan_has_the_fields_of_the_contract(trimtab):
         ("default-scheduler", ["--config", config_document()], "held", "`trimtab run`"),
         (
             "default-scheduler",
-            ["--config", config_document(), "--as", "descheduler"],
+            ["--config", config_document(), "--stand-for", "descheduler"],
             "predicted",
             "`trimtab descheduler`",
         ),

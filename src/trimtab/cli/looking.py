@@ -29,7 +29,7 @@ mode = options.together(
     options.classic,
     options.steer,
     click.option(
-        "--as",
+        "--stand-for",
         "role",
         type=click.Choice(["run", "descheduler"]),
         default="run",

@@ -13,7 +13,7 @@ from trimtab.report.text import counted
 _EXAMPLES = """\b
 Examples:
   trimtab plan --policy-config-file policy.yaml
-  trimtab plan --policy-config-file policy.yaml --as descheduler --steer=taint
+  trimtab plan --policy-config-file policy.yaml --stand-for descheduler --steer=taint
   trimtab plan -f cluster.json.gz --drain us-east-1a --add-nodes node-7=3
   trimtab plan --add release.yaml --scale shop/web=40 --fail-on-pending
   trimtab plan --how-many shop/web -o json
