@@ -204,7 +204,9 @@ async def test_bad_metrics_stop_evictions_but_not_bindings(traffic):
 
     async def prometheus_stale():
         """Scrapes repeat one sample. It is dated a little ahead, or Prometheus would end the series after it."""
-        prometheus.expose(functools.cache(lambda: traffic.load(timestamp=int(1000 * time.time()) + 500)))
+        sample_time = functools.cache(lambda: time.time() + 0.5)
+        prometheus.expose(functools.cache(lambda: traffic.load(timestamp=int(1000 * sample_time()))))
+        await until(lambda: time.time() > sample_time() + MAX_AGE)  # until it is due, an older one may look stale
         await until(lambda: prometheus.query(f"busy > 0.7 and time() - timestamp(busy) > {MAX_AGE}"))
         await assert_nothing_is_evicted()
         prometheus.expose(traffic.load)
