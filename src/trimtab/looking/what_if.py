@@ -19,7 +19,6 @@ from trimtab.objects.meta import KubeObject
 from trimtab.objects.neighbours import Rollout
 from trimtab.objects.node import Node
 from trimtab.objects.pod import Pod
-from trimtab.objects.pod_spec import shared_spec
 from trimtab.objects.selectors import parse_selector
 from trimtab.objects.sources import FilePath, source_name
 from trimtab.objects.workloads import PriorityClass, ReplicationController
@@ -148,8 +147,7 @@ def _awaiting_its_node(state: ClusterState, pod: Pod) -> Pod:
     if not pod.node_name or (present and present.node_name == pod.node_name):
         return pod
     tolerations = (*pod.spec.tolerations, Toleration("", "Exists", effect="NoSchedule"))
-    spec = shared_spec(msgspec.structs.replace(pod.spec, tolerations=tolerations))
-    return pinned(msgspec.structs.replace(pod, spec=spec), pod.node_name).on("")
+    return pinned(pod.with_spec(tolerations=tolerations), pod.node_name).on("")
 
 
 def _add_manifests(state: ClusterState, scenario: Scenario, path: FilePath) -> Iterator[str]:

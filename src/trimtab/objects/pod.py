@@ -2,6 +2,7 @@
 
 import sys
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 
@@ -80,6 +81,10 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
 
     def on(self, node_name: str) -> "Pod":
         return msgspec.structs.replace(self, node_name=node_name, nominated_node_name="")
+
+    def with_spec(self, **fields: Any) -> "Pod":
+        """For fields that leave its requests as they are."""
+        return msgspec.structs.replace(self, spec=shared_spec(msgspec.structs.replace(self.spec, **fields)))
 
     def stopping(self) -> "Pod":
         """This pod once it has been asked to go."""

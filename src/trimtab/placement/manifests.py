@@ -11,7 +11,7 @@ from trimtab.objects.affinity import NodeSelector, NodeSelectorTerm, Toleration
 from trimtab.objects.kinds import KINDS, Kind
 from trimtab.objects.meta import Metadata, OwnerReference, Part, Resource
 from trimtab.objects.pod import Pod, decode_pod
-from trimtab.objects.pod_spec import PodSpec, shared_spec
+from trimtab.objects.pod_spec import PodSpec
 from trimtab.objects.pod_volumes import ClaimSource, Volume
 from trimtab.objects.requests import requests_of
 from trimtab.objects.selectors import LabelSelector, Requirement
@@ -171,7 +171,7 @@ def pinned(pod: Pod, node: str) -> Pod:
     """Tied to one node, in the way of the DaemonSet controller."""
     only = NodeSelector((NodeSelectorTerm(match_fields=(Requirement("metadata.name", "In", (node,)),)),))
     affinity = replace(pod.spec.affinity, node_affinity=replace(pod.spec.node_affinity, required=only))
-    return replace(pod, spec=shared_spec(replace(pod.spec, affinity=affinity)))
+    return pod.with_spec(affinity=affinity)
 
 
 def _kind(struct: type[Manifest]) -> Kind[Any]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from trimtab.objects.affinity import PodAffinity, Toleration
 from trimtab.objects.node import Node
 from trimtab.objects.pod import Pod
-from trimtab.objects.pod_spec import Container, shared_spec
+from trimtab.objects.pod_spec import Container
 from trimtab.placement.devices.release import vacate
 from trimtab.placement.near_misses import Misses, Shortfall, missing_labels, untolerated
 from trimtab.placement.new_nodes import CONDITION_TAINTS, add_node_like, belongs_to_node
@@ -145,16 +145,16 @@ class Adviser:
         self._state.put(replace(node, taints=tuple(taint for taint in node.taints if taint not in ills)))
         steps = [f"cure {taint.key} on {node.name}" for taint in ills] + [f"tolerate {taint}" for taint in chosen]
         added = (Toleration(taint.key, "Equal", taint.value, taint.effect) for taint in chosen)
-        yield " and ".join(steps), _with(pod, tolerations=(*pod.spec.tolerations, *added))
+        yield " and ".join(steps), pod.with_spec(tolerations=(*pod.spec.tolerations, *added))
 
     def _widen_selection(self, pod: Pod, row: int) -> Edits:
         missing, steps = missing_labels(pod, self._state.nodes[row]), []
         if missing:
             steps.append(f"drop {', '.join(f'{key}={value}' for key, value in missing.items())} from its nodeSelector")
             kept = {key: value for key, value in (pod.spec.node_selector or {}).items() if key not in missing}
-            yield steps[0], (pod := _with(pod, node_selector=kept))
+            yield steps[0], (pod := pod.with_spec(node_selector=kept))
         affinity = replace(pod.spec.affinity, node_affinity=replace(pod.spec.node_affinity, required=None))
-        yield " and ".join([*steps, "drop its required node affinity"]), _with(pod, affinity=affinity)
+        yield " and ".join([*steps, "drop its required node affinity"]), pod.with_spec(affinity=affinity)
 
     def _ask_for_less(self, pod: Pod, row: int) -> Edits:
         lowered = {each.resource: _most_that_fits(each) for each in self._misses.shortfalls(row)}
@@ -179,16 +179,12 @@ def _is_replaceable(pod: Pod) -> bool:
     return pod.controller is not None and not pod.terminating and not belongs_to_node(pod)
 
 
-def _with(pod: Pod, **fields: Any) -> Pod:
-    return replace(pod, spec=shared_spec(replace(pod.spec, **fields)))
-
-
 def _drop_host_ports(pod: Pod, row: int) -> Edits:
     def closed(containers: tuple[Container, ...]) -> tuple[Container, ...]:
         return tuple(replace(container, ports=()) for container in containers)
 
     ports = ", ".join(str(each.port) for each in pod.spec.host_ports)
-    edited = _with(pod, containers=closed(pod.spec.containers), init_containers=closed(pod.spec.init_containers))
+    edited = pod.with_spec(containers=closed(pod.spec.containers), init_containers=closed(pod.spec.init_containers))
     yield f"give up its hostPort {ports}", edited
 
 
@@ -198,7 +194,7 @@ def _loosen_spread(pod: Pod, row: int) -> Edits:
 
     def changing(chosen: list[Any], **fields: Any) -> Pod:
         changed = tuple(replace(each, **fields) if each in chosen else each for each in constraints)
-        return _with(pod, topology_spread_constraints=changed)
+        return pod.with_spec(topology_spread_constraints=changed)
 
     for more in (1, 2, 3):
         for each in hard:
@@ -216,4 +212,4 @@ def _drop_pod_affinity(pod: Pod, row: int) -> Edits:
         ("affinity and anti-affinity", ["pod_affinity", "pod_anti_affinity"]),
     ):
         affinity = replace(pod.spec.affinity, **dict.fromkeys(fields, PodAffinity()))
-        yield f"drop its required pod {words}", _with(pod, affinity=affinity)
+        yield f"drop its required pod {words}", pod.with_spec(affinity=affinity)

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from trimtab.objects.affinity import NodeSelector, NodeSelectorTerm
 from trimtab.objects.meta import Metadata, shared_labels
 from trimtab.objects.pod import Pod
-from trimtab.objects.pod_spec import shared_spec
 from trimtab.objects.pod_volumes import ClaimSource, Disk, Volume
 from trimtab.objects.storage import (
     BETA_CLASS,
@@ -74,7 +73,7 @@ class Replicas:
         own = {_NAME_LABEL: pod.name, _INDEX_LABEL: str(ordinal_of(pod))}
         labels = shared_labels({key: own.get(key, value) for key, value in pod.labels.items()})
         volumes = tuple(self._own_volume(pod, volume) for volume in pod.spec.volumes)
-        return replace(pod, labels=labels, spec=shared_spec(replace(pod.spec, volumes=volumes)))
+        return replace(pod, labels=labels).with_spec(volumes=volumes)
 
     def _own_volume(self, pod: Pod, volume: Volume) -> Volume:
         """A claim from a template is named for its pod, and outlives it."""
