@@ -4,17 +4,19 @@ import json
 import os
 import re
 import tempfile
-from contextlib import closing, contextmanager, redirect_stdout
+import uuid
+from contextlib import closing, contextmanager, redirect_stdout, suppress
 from io import StringIO
 from itertools import islice
 from pathlib import Path
 
 import click
+import msgspec
 
 from benchmarks import workloads
 from tests.support.binaries import Unavailable, find_programs
 from tests.support.cluster import Cluster
-from tests.support.control_plane import ControlPlane
+from tests.support.control_plane import ControlPlane, Refused
 
 PODS = "/api/v1/namespaces/default/pods"
 DEFAULT_PROFILE = [{"schedulerName": "default-scheduler"}]
@@ -49,12 +51,43 @@ def create(cluster, manifests):
         cluster.create_all(batch)
 
 
-def fill(cluster, nodes):
+def fill(cluster, nodes, realistic=False):
     """Creates a busy, uneven cluster. Returns its ReplicaSets."""
     create(cluster, workloads.nodes(nodes))
-    owners = cluster.create_all(workloads.replica_sets(nodes))
-    create(cluster, workloads.running(nodes, owners))
+    owners = cluster.create_all(workloads.replica_sets(nodes, realistic))
+    preload(cluster, workloads.running(nodes, owners, realistic))
     return owners
+
+
+def preload(cluster, pods):
+    """Several times quicker than `create`. It restarts the API server, so call it before anything watches.
+
+    The API server makes the first pod of each `app`, with its defaults and managedFields. The others are copies of that
+    one with their own fields, and are written straight into etcd.
+    """
+    models, copies = {}, []
+    for pod in pods:
+        if models.setdefault(pod["metadata"]["labels"].get("app"), pod) is not pod:
+            copies.append(msgspec.json.encode(pod))
+    models = dict(zip(models, cluster.create_all(models.values()), strict=True))
+    cluster.plane.stop_apiserver()
+    cluster.plane.store(_stored(models, msgspec.json.decode(each)) for each in copies)
+    cluster.plane.start_apiserver()
+    cluster.plane.apiserver.wait_until(lambda: _has_cached_pods(cluster), timeout=600)
+
+
+def _stored(models, pod):
+    model = models[pod["metadata"]["labels"].get("app")]
+    copy = model | {part: model[part] | pod.get(part, {}) for part in ("metadata", "spec", "status")}
+    copy["metadata"] |= {"uid": str(uuid.uuid4()), "resourceVersion": ""}
+    return f"/registry/pods/default/{copy['metadata']['name']}", msgspec.json.encode(copy)
+
+
+def _has_cached_pods(cluster):
+    """Until then the server refuses a list from its cache."""
+    with suppress(Refused):
+        return pod_version(cluster)
+    return False
 
 
 def write_policy(cluster, evictions):

@@ -3,6 +3,7 @@
 import random
 from collections import Counter, defaultdict
 
+from benchmarks import realism
 from tests.support import manifests
 from tests.support.engine import low, policy_document
 from tests.support.manifests import HOST, ZONE, apart_from, spread
@@ -49,19 +50,23 @@ def pending(workload, count, classes=300, *, prefix="new", owned=False, **spec):
     yield from pods
 
 
-def replica_sets(node_count):
+def replica_sets(node_count, realistic=False):
     names = (f"app{number}" for number in range(max(1, node_count * PODS_PER_NODE // REPLICAS)))
-    return [_replica_set(name, application(name), REPLICAS) for name in names]
+    made = [_replica_set(name, application(name), REPLICAS) for name in names]
+    for each in made if realistic else ():
+        realism.add_to_template(each["spec"]["template"], each["metadata"]["name"])
+    return made
 
 
-def running(node_count, owners):
+def running(node_count, owners, realistic=False):
     """Ready pods of `replica_sets`, thrown at random. One node in ten is crowded, and one in ten nearly empty."""
     hosts = [number for number in range(node_count) for _ in range({0: 55, 1: 5}.get(number % 10, PODS_PER_NODE))]
     random.Random(0).shuffle(hosts)
     applications = [application(owner["metadata"]["name"]) for owner in owners]
     for number, host in enumerate(hosts):
         owner, shared = owners[number % len(owners)], applications[number % len(owners)]
-        yield manifests.pod(f"{owner['metadata']['name']}-{number}", on=f"n{host}", owner=owner, **shared)
+        pod = manifests.pod(f"{owner['metadata']['name']}-{number}", on=f"n{host}", owner=owner, **shared)
+        yield realism.add_to_pod(pod, number) if realistic else pod
 
 
 def _replica_set(name, shared, replicas):

@@ -2,6 +2,7 @@
 
 import base64
 import http.client
+import itertools
 import json
 import secrets
 import select
@@ -105,6 +106,13 @@ class ControlPlane:
         revision = self._etcd("put", key=_encode("/compacted"))["header"]["revision"]
         self._etcd("compaction", revision=revision, physical=True)
 
+    def store(self, entries):
+        """Writes (key, bytes) pairs straight into etcd. Do it while the API server is stopped."""
+        entries = iter(entries)
+        while batch := list(itertools.islice(entries, 100)):
+            puts = [{"key": _encode(key), "value": base64.b64encode(value).decode()} for key, value in batch]
+            self._etcd("txn", success=[{"requestPut": each} for each in puts])
+
     def wipe(self):
         """Back to the objects of a new cluster. Deleting in etcd is quick and waits for no finalizer or kubelet."""
         if self.apiserver.poll() is not None:
@@ -157,6 +165,7 @@ class ControlPlane:
             "--heartbeat-interval=10",
             "--election-timeout=100",
             "--unsafe-no-fsync",
+            "--quota-backend-bytes=8000000000",
         ]
         self.etcd = Process(command, self.folder / "etcd.log")
         self.etcd.wait_for_log("ready to serve client requests")
