@@ -103,7 +103,13 @@ def pod_version(cluster):
 
 
 def pod_events(cluster, version, wanted, selector=""):
-    """The names in the `wanted` type of event. Lines are not decoded, as that would take CPU from what is measured."""
+    """The names in the `wanted` type of event."""
+    with closing(pod_changes(cluster, version, selector)) as changes:
+        yield from (name for kind, name in changes if kind == wanted)
+
+
+def pod_changes(cluster, version, selector=""):
+    """Each event's type and name. Lines are not decoded, as that would take CPU from what is measured."""
     headers = {"Authorization": f"Bearer {cluster.plane.token}"}
     while True:
         with closing(cluster.plane.connect()) as connection:
@@ -115,8 +121,7 @@ def pod_events(cluster, version, wanted, selector=""):
                 if not (match := _EVENT.match(line)):
                     raise click.ClickException(f"the watch of pods failed: {line[:300]!r}")
                 kind, name, version = (part.decode() for part in match.groups())
-                if kind == wanted:
-                    yield name
+                yield kind, name
 
 
 def cpu_seconds(process):
