@@ -20,6 +20,8 @@ MOST_WAITING = 200_000
 SERIES_SECONDS = 30.0
 """How often the counts of repeated events are written."""
 LONGEST_YIELD_SECONDS = 60.0
+REMEMBERED_SECONDS = 3600.0
+"""An event that comes back later begins a new series. By default the API server has dropped the old one by then."""
 
 _WRITERS = 8
 _MOST_REMEMBERED = 10_000
@@ -53,6 +55,7 @@ class _Event(NamedTuple):
 class _Series:
     first_ns: int
     last_ns: int
+    once: bool
     count: int = 1
     created: bool = False
 
@@ -94,8 +97,12 @@ class EventRecorder:
         *,
         warning: bool = False,
         related: KubeObject | None = None,
+        once: bool = False,
     ) -> None:
-        """Never waits. When the queue is full, the event is dropped and counted."""
+        """Never waits. When the queue is full, the event is dropped and counted.
+
+        What can happen to an object only `once` is not remembered, which leaves room for the events that repeat.
+        """
         if self._api.dry_run:
             return
         other = _reference(related) if related else None
@@ -107,7 +114,7 @@ class EventRecorder:
             if event not in self._waiting and len(self._repeated) < MOST_WAITING:
                 self._repeated[event] = series
         else:
-            self._enqueue(event, _Series(now, now))
+            self._enqueue(event, _Series(now, now, once))
 
     def yield_to_work(self) -> None:
         """Call at each binding. Events are throttled until the calls stop, or the oldest has waited a minute."""
@@ -141,6 +148,18 @@ class EventRecorder:
         while True:
             await self._clock.sleep(SERIES_SECONDS)
             self._enqueue_repeats()
+            self._forget_ended_series()
+
+    def _forget_ended_series(self) -> None:
+        ended_before = (self._clock.now() - REMEMBERED_SECONDS) * 1e9
+        while self._taken and next(iter(self._taken.values())).last_ns < ended_before:
+            self._taken.popitem(last=False)
+
+    def _remember(self, event: _Event, series: _Series) -> None:
+        self._taken[event] = series
+        self._taken.move_to_end(event)
+        if len(self._taken) > _MOST_REMEMBERED:
+            self._taken.popitem(last=False)
 
     async def _write_waiting(self) -> None:
         while True:
@@ -162,10 +181,8 @@ class EventRecorder:
 
     async def _write_oldest(self) -> None:
         event, series = self._waiting.popitem(last=False)
-        self._taken[event] = series
-        self._taken.move_to_end(event)
-        if len(self._taken) > _MOST_REMEMBERED:
-            self._taken.popitem(last=False)
+        if not series.once:
+            self._remember(event, series)
         self._writing += 1
         try:
             await self._write(event, series)

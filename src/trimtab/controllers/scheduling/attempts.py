@@ -155,7 +155,7 @@ class AttemptRunner:
             level, verb = (logging.INFO, "would bind") if self._api.dry_run else (logging.DEBUG, "bound")
             log.log(level, "%s pod %s to node %s", verb, pod.key, node)
             self._events.yield_to_work()
-            self._events.record(pod, "Scheduled", "Binding", f"Successfully assigned {pod.key} to {node}")
+            self._events.record(pod, "Scheduled", "Binding", f"Successfully assigned {pod.key} to {node}", once=True)
             self._notify(turn, binding, "scheduled", deciding)
             return
         if gang:
