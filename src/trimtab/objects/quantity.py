@@ -42,7 +42,7 @@ def _bounded(digits: str, power: int) -> Fraction:
     return (int(kept) + bool(dropped.strip("0"))) * Fraction(10) ** (power + len(dropped))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def thousandths(quantity: Quantity) -> int:
     """The API server rounds every resource up to this precision, so sums of these are exact."""
     return math.ceil(parse_quantity(quantity) * 1000)
