@@ -136,6 +136,9 @@ class History:
         if not self.trials:
             self.scheduler = Scheduler(self.state.fork().build(), CONFIG)
 
+    def prune(self):
+        self.state.prune()
+
     def ask(self):
         """Warms some caches and leaves the others behind."""
         answers(self.scheduler, self.rng.sample(self.probes, 4))

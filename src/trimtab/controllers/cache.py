@@ -30,6 +30,7 @@ from trimtab.objects.pod import Pod
 from trimtab.objects.workloads import PodDisruptionBudget, PodTemplate, PriorityClass
 from trimtab.placement.framework.registry import plugin_named
 from trimtab.state.cluster import ClusterState
+from trimtab.state.turnover import Turnover
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +110,7 @@ class ClusterCache:
         }
         self._listed_or_refused = {kind: asyncio.Event() for kind in self._informers}
         self._assumptions: dict[tuple[type, str], _Assumption] = {}
-        self._listeners: list[Listener] = []
+        self._listeners: list[Listener] = [Turnover(self.state).changed]
         self._cordoned: set[str] = set()
 
     async def run(self) -> None:

@@ -1,6 +1,7 @@
 """A pod, small enough to keep 150,000 of."""
 
 import sys
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -133,6 +134,13 @@ _NO_LABELS = shared_labels({})
 @lru_cache(maxsize=16384)
 def _shared_owners(owners: tuple[OwnerReference, ...]) -> tuple[OwnerReference, ...]:
     return owners
+
+
+def keep_shared_owners(pods: Iterable[Pod]) -> None:
+    """Forgets all others, since a tuple can't be held weakly as labels and specs are."""
+    _shared_owners.cache_clear()
+    for pod in pods:
+        _shared_owners(pod.owners)
 
 
 def decode_pod(raw: bytes | msgspec.Raw) -> Pod:

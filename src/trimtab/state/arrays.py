@@ -112,3 +112,8 @@ class Tally:
 
     def _is_large(self, size: int) -> bool:
         return len(self.rows) >= max(self._DENSE_FROM, size // self._ROWS_PER_COUNT)
+
+
+def drop_empty(tallies: dict[str, Tally]) -> None:
+    for key in [key for key, tally in tallies.items() if not tally]:
+        del tallies[key]

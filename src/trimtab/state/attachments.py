@@ -9,7 +9,7 @@ from trimtab.objects.node import Node
 from trimtab.objects.pod import Pod
 from trimtab.objects.pod_volumes import DiskSources
 from trimtab.objects.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeAttachment
-from trimtab.state.arrays import Ints, Tally
+from trimtab.state.arrays import Ints, Tally, drop_empty
 from trimtab.state.cluster import ClusterState, Index
 from trimtab.state.links import Links
 
@@ -103,6 +103,9 @@ class Attachments(Index):
                     self._mark(obj.name)
                 case StorageClass():
                     self._stale.update(self.state.occupants)
+
+    def prune(self) -> None:
+        drop_empty(self._counts)
 
     def _mark(self, node_name: str) -> None:
         if (row := self.state.nodes.row_of.get(node_name)) is not None:

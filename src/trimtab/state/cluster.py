@@ -55,6 +55,9 @@ class Index:
     def object_changed(self, old: KubeObject | None, new: KubeObject | None) -> None:
         """For every kind but Pod and Node."""
 
+    def prune(self) -> None:
+        """Drop what is kept only in case it is asked for again. Only Trimtab's own indexes are told to."""
+
     def inheritance(self) -> Callable[["ClusterState"], None] | None:
         """What a fork must be told because it can't derive it from the objects, or only slowly."""
         return None
@@ -102,6 +105,8 @@ class ClusterState:
         """By node name, the holds and the nominated pods that wait for it."""
         self.versions: defaultdict[type, int] = defaultdict(int)
         """The number of changes to each kind but Pod and Node."""
+        self.prunings = 0
+        """The number of calls to `prune`, for a cache that no change to a node would empty."""
         self._objects: defaultdict[type, dict[str, Any]] = defaultdict(dict)
         self._by_namespace: dict[tuple[type, str], dict[str, Any]] = {}
         self._by_controller: dict[tuple[str, str], dict[str, Pod]] = {}
@@ -123,6 +128,15 @@ class ClusterState:
         self.kubernetes_version = version
         self.nodes.version += 1
         self.resources.generation += 1
+
+    def prune(self) -> None:
+        """Empties the caches, since much in them may be about objects that have gone. No later answer differs."""
+        self.prunings += 1
+        self.nodes.prune()
+        self.resources.prune()
+        for index in self._followers:
+            if isinstance(index, Index):
+                index.prune()
 
     def get(self, kind: type[T], key: str) -> T | None:
         if kind is Pod:

@@ -137,5 +137,8 @@ class Volumes(Index):
                 if node:
                     free.count_node(row, node, sign)
 
+    def prune(self) -> None:
+        self._free = {key: free for key, free in self._free.items() if free.shapes()}
+
     def _holding(self, volume: PersistentVolume) -> list[FreeVolumes]:
         return [free for (name, _), free in self._free.items() if volume.free and name == volume.class_name]

@@ -7,7 +7,7 @@ import numpy as np
 from trimtab.objects.meta import KubeObject
 from trimtab.objects.node import Node
 from trimtab.objects.storage import CSINode
-from trimtab.state.arrays import Ints, Mask, Tally
+from trimtab.state.arrays import Ints, Mask, Tally, drop_empty
 from trimtab.state.cluster import ClusterState, Index
 
 _NO_LIMIT = np.iinfo(np.int64).max
@@ -44,6 +44,10 @@ class NodeDrivers(Index):
     def node_changed(self, row: int, old: Node | None, new: Node | None) -> None:
         if not (old and new) and (csi_node := self.state.get(CSINode, self.state.nodes.names[row])):
             self._count(csi_node, row, +1 if new else -1)
+
+    def prune(self) -> None:
+        for tallies in (self._installed, self._limited, self._limits, self._migrated):
+            drop_empty(tallies)
 
     def _count(self, csi_node: CSINode, row: int, sign: int) -> None:
         for plugin in csi_node.migrated_plugins:

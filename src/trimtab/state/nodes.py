@@ -85,9 +85,9 @@ class NodeTable:
         self.present: Mask = np.zeros(0, bool)
         self.count = 0
         self.version = 0
-        """Changes whenever any node does, but not on a heartbeat."""
+        """Changes whenever any node does, but not on a heartbeat. Also on `prune`, which so empties the caches."""
         self.label_keys: set[str] = set()
-        """Those that some node has, or has had."""
+        """Those that some node has, or has had since the last `prune`."""
         self._free: list[int] = []
         self._columns: dict[Hashable, Column[Any]] = {}
         self._row_names: RowNames | None = None
@@ -151,6 +151,11 @@ class NodeTable:
             if len(column.values) > 2 * self.size:  # mostly values of nodes long gone
                 del self._columns[key]
         return True
+
+    def prune(self) -> None:
+        self.label_keys = {key for node in self for key in node.labels}
+        self._columns.clear()
+        self.version += 1
 
     def column(self, key: Hashable, read: Callable[[Node], V | None]) -> Column[V]:
         """Built on first use, and from then on kept up to date."""

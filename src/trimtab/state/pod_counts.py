@@ -90,6 +90,9 @@ class PodCounts(Index):
         if before != after and self._selects_namespaces:
             self._forget_queries()
 
+    def prune(self) -> None:
+        self._forget_queries()
+
     def inheritance(self) -> Callable[[ClusterState], None]:
         """Copying the classes is far quicker than going through every pod."""
         counted = [(key, pod_class, pod_class.rows.copy()) for key, pod_class in self._classes.items()]

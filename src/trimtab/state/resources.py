@@ -55,6 +55,13 @@ class ResourceTable:
             table.grow(size)
         self.generation += 1
 
+    def prune(self) -> None:
+        """A pod or node can name any resource, and an array of zeros is made again when it is read."""
+        for table in (self.allocatable, self.requested):
+            for resource in [resource for resource, amounts in table.items() if not amounts.any()]:
+                del table[resource]
+        self.generation += 1
+
     def copy(self) -> "ResourceTable":
         clone = ResourceTable()
         clone.allocatable.update(self.allocatable)

@@ -32,6 +32,10 @@ class _ClassCapacity:
         self._offers = Offers(np.zeros(0, np.int64), np.zeros(0, np.int64))
         self.stale: set[int] = set()
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._reports or self._reserved_from)
+
     def add(self, report: CSIStorageCapacity) -> None:
         self._reports[report.key] = report
         self._topologies.add(report.key, report.topology)
@@ -99,6 +103,10 @@ class StorageCapacity(Index):
 
     def offers(self, class_name: str) -> Offers:
         return self._classes[class_name].offers()
+
+    def prune(self) -> None:
+        for name in [name for name, capacity in self._classes.items() if capacity.is_empty]:
+            del self._classes[name]
 
     def object_changed(self, old: KubeObject | None, new: KubeObject | None) -> None:
         if isinstance(old, CSIStorageCapacity):

@@ -58,8 +58,8 @@ class SpreadRules:
         self._defaults = _SYSTEM_DEFAULTS if self._system else args.default_constraints
         versions_of = itemgetter(*_OWNERS.values())
         self._owners = Memo(self._compile_owner, lambda: versions_of(state.versions), _MOST_CLASSES)
-        self._own = Memo(self._compile_own, lambda: 0, limit=_MOST_CLASSES)
-        self._default = Memo(self._compile_default, lambda: state.versions[Service], limit=_MOST_CLASSES)
+        self._own = Memo(self._compile_own, lambda: state.prunings, limit=_MOST_CLASSES)
+        self._default = Memo(self._compile_default, lambda: (state.versions[Service], state.prunings), _MOST_CLASSES)
 
     def may_be_hard(self, spec: PodSpec) -> bool:
         constraints = spec.topology_spread_constraints or self._defaults

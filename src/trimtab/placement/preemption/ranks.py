@@ -60,6 +60,10 @@ class Ranks(Index):
         if pod.terminating:
             (self.terminating.add if sign > 0 else self.terminating.discard)(pod.key)
 
+    def prune(self) -> None:
+        requested = self.state.resources.requested
+        self._amounts = {resource: amounts for resource, amounts in self._amounts.items() if resource in requested}
+
     def with_pods_below(self, priority: int) -> Mask:
         if min(self._priorities, default=priority) >= priority:
             return np.zeros(self.state.nodes.size, bool)
