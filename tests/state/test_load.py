@@ -133,3 +133,30 @@ def test_the_sample_of_a_node_that_has_gone_or_offers_nothing_is_not_usable(lose
     load = measure(state, n1=0.1, n2=0.5)
     lose(state)
     assert load.usable.tolist() == state.nodes.named(["n1"]).tolist()
+
+
+def test_what_changes_while_a_reading_is_shared_out_counts_against_it():
+    state = state_of([node("n1"), node("n2"), node("n3"), pod("old", on="n1")])
+    loads, earlier = state.index(Loads), measure(state, n1=0.1)
+    reading = Reading(taken_at=NOW + 10, nodes={"n1": 0.5, "n2": 0.2, "n3": 0.9}, pods={"default/old": 3})
+    with loads.measuring({CPU: reading}, LAG) as attribute:
+        state.remove(state.pods["default/old"])
+        attribute()
+        state.put(decode(pod("new", "1", on="n2")))
+        state.remove(state.nodes.get("n3"))
+        state.put(decode(node("n4")))
+        assert loads.by_metric[CPU] is earlier
+    load = loads.by_metric[CPU]
+    assert (levels(state, load, "n1"), levels(state, load, "n2")) == ((2000, 5000), (3000, 3000))
+    assert not load.usable[state.nodes.row_of["n4"]]
+    state.remove(state.pods["default/new"])
+    assert levels(state, load, "n2") == (2000, 2000)
+
+
+def test_a_reading_that_is_interrupted_leaves_the_earlier_one_in_force():
+    state = state_of([node("n1")])
+    loads, earlier = state.index(Loads), measure(state, n1=0.1)
+    with pytest.raises(TimeoutError), loads.measuring({CPU: Reading(taken_at=NOW, nodes={"n1": 1})}, LAG) as attribute:
+        attribute()
+        raise TimeoutError
+    assert loads.by_metric[CPU] is earlier

@@ -4,7 +4,8 @@ Amounts are in the unit of the metric's node resource: millicores or bytes.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from statistics import fmean
 from typing import NamedTuple
@@ -112,10 +113,17 @@ class Load:
         if not pod.terminating and row < len(self._change):
             self._change[row] += sign * self.of(pod)
 
-    def forget_node(self, row: int) -> None:
-        if row < len(self.known) and self.known[row]:
+    def node_changed(self, row: int, old: Node | None) -> None:
+        # A new node's row may have been another's, and one that has gone has no capacity to set a sample against.
+        if row < len(self.known) and self.known[row] and (old is None or not self.capacity[row]):
             self.known[row] = False
             self._state.after_node_undo(partial(self._recall_node, row, self._state.nodes.names[row]))
+
+    def follow(self, state: ClusterState, missed: Iterable["_Change"]) -> None:
+        """Turns from the copy that it was made on to the original, which has had these changes since."""
+        self._state = state
+        for change in missed:
+            change(self)
 
     def _recall_node(self, row: int, name: str) -> None:
         self.known[row] = self._state.nodes.names[row] == name
@@ -191,6 +199,9 @@ class Load:
                     self._bound(row, before + since[name], arriving=since[name] > 0)
 
 
+_Change = Callable[[Load], None]
+
+
 class Loads(Index):
     """The latest reading of each metric."""
 
@@ -198,6 +209,8 @@ class Loads(Index):
         super().__init__(state)
         self.by_metric: dict[Metric, Load] = {}
         self._shifts: dict[Metric, list[Shift]] = {}
+        self._missed: dict[object, list[_Change]] = {}
+        """For each `measuring` that is under way."""
 
     def fill(self) -> None:
         pass
@@ -205,15 +218,39 @@ class Loads(Index):
     def measure(self, usage: Usage, lag: float) -> None:
         """Take new readings. For `lag` seconds, pods that came or went count even if the readings don't show it."""
         for metric, reading in usage.items():
-            now = reading.taken_at
-            shifts = [Shift(min(shift.at, now), shift.changes) for shift in self._shifts_of(metric)]
-            self._shifts[metric] = [shift for shift in shifts if shift.changes and shift.at > now - lag]
+            self._shifts[metric] = self._recent_shifts(metric, reading.taken_at, lag)
             self.by_metric[metric] = Load(self.state, metric, reading, lag, self._shifts[metric])
+
+    @contextmanager
+    def measuring(self, usage: Usage, lag: float) -> Iterator[Callable[[], None]]:
+        """As `measure` on entry, but the slow part is the function that it gives, which may run in another thread.
+
+        The state may change meanwhile. The earlier readings stand until the block ends.
+        """
+        copy, made = self.state.copy(), dict[Metric, Load]()
+        shifts = {metric: self._recent_shifts(metric, reading.taken_at, lag) for metric, reading in usage.items()}
+
+        def attribute() -> None:
+            for metric, reading in usage.items():
+                made[metric] = Load(copy, metric, reading, lag, shifts[metric])
+
+        missed = self._missed[attribute] = []
+        try:
+            yield attribute
+        finally:
+            del self._missed[attribute]
+        for metric, load in made.items():
+            load.follow(self.state, missed)
+            self.by_metric[metric], self._shifts[metric] = load, shifts[metric]
 
     def forget(self, metric: Metric) -> None:
         """For a reading that has gone stale, or a metric that is no longer wanted."""
         self.by_metric.pop(metric, None)
         self._shifts.pop(metric, None)
+
+    def _recent_shifts(self, metric: Metric, now: float, lag: float) -> list[Shift]:
+        shifts = [Shift(min(shift.at, now), shift.changes) for shift in self._shifts_of(metric)]
+        return [shift for shift in shifts if shift.changes and shift.at > now - lag]
 
     def _shifts_of(self, metric: Metric) -> list[Shift]:
         load = self.by_metric.get(metric)
@@ -222,12 +259,14 @@ class Loads(Index):
     def pod_changed(self, pod: Pod, row: int, sign: int) -> None:
         for load in self.by_metric.values():
             load.pod_changed(pod, row, sign)
+        for missed in self._missed.values():
+            missed.append(partial(Load.pod_changed, pod=pod, row=row, sign=sign))
 
     def node_changed(self, row: int, old: Node | None, new: Node | None) -> None:
         for load in self.by_metric.values():
-            # A new node's row may have been another's, and one that has gone has no capacity to set a sample against.
-            if old is None or not load.capacity[row]:
-                load.forget_node(row)
+            load.node_changed(row, old)
+        for missed in self._missed.values():
+            missed.append(partial(Load.node_changed, row=row, old=old))
 
     def inheritance(self) -> Callable[[ClusterState], None]:
         shifts = {metric: self._shifts_of(metric) for metric in self.by_metric}

@@ -6,6 +6,7 @@ from typing import Self
 
 from trimtab.config.metrics import PrometheusServer
 from trimtab.controllers.descheduling.policy_file import PolicyFile
+from trimtab.controllers.scheduling.load import measure_in_thread
 from trimtab.kube.client import ApiClient
 from trimtab.objects.usage import Usage
 from trimtab.rebalance.prices import ReportedPrices, price_warnings
@@ -40,12 +41,12 @@ class Readings:
         async with self._taking:
             policy = self._policy_file.policy
             usage = await (await self._reader_for(policy.prometheus)).read(policy.metrics, self._state.nodes)
+            await measure_in_thread(self._state, usage, policy.settings.load.lag)
         loads, targets = self._state.index(Loads), load_targets(policy)
         for metric in self.targets.keys() - targets.keys():
             del self.targets[metric]
             loads.forget(metric)
         self.targets.update(targets)
-        loads.measure(usage, policy.settings.load.lag)
         return usage
 
     async def take_prices(self) -> list[str]:

@@ -9,7 +9,7 @@ from trimtab.config.plugin_args import LoadAwareArgs
 from trimtab.config.scheduler import SchedulerConfig
 from trimtab.controllers.tasks import together
 from trimtab.kube.client import ApiClient
-from trimtab.objects.usage import Metric, Reading
+from trimtab.objects.usage import Metric, Reading, Usage
 from trimtab.state.cluster import ClusterState
 from trimtab.state.load import Loads
 from trimtab.usage.reader import UsageReader
@@ -17,6 +17,13 @@ from trimtab.usage.reader import UsageReader
 log = logging.getLogger(__name__)
 
 _NO_NODES_SECONDS = 1.0
+
+
+async def measure_in_thread(state: ClusterState, usage: Usage, lag: float) -> None:
+    """Sharing a reading out among every pod takes too long for the event loop."""
+    if usage:
+        with state.index(Loads).measuring(usage, lag) as attribute:
+            await asyncio.to_thread(attribute)
 
 
 async def keep_load_fresh(
@@ -37,9 +44,8 @@ async def keep_load_fresh(
                 loads.forget(metric)
                 if reading.error != errors[metric]:
                     log.warning("placing by requests alone, as %s can't be read: %s", metric.name, reading.error)
-            else:
-                loads.measure({metric: reading}, lag)
             errors[metric] = reading.error
+        await measure_in_thread(state, {metric: each for metric, each in usage.items() if not each.error}, lag)
         await clock.sleep(pause)
 
 
