@@ -3,6 +3,7 @@
 import contextlib
 from datetime import UTC, datetime, timedelta
 
+import msgspec
 import pytest
 from aiohttp import web
 
@@ -89,3 +90,14 @@ async def test_a_spike_is_not_load_until_the_window_is_covered_and_is_then_avera
             readings.append(await read_with(reader, smooth, NODES[:1]))
     assert all("do not yet cover the 60s smoothing window" in early.left_out["n1"] for early in readings[:3])
     assert (readings[3].nodes, readings[3].pods) == ({"n1": 0.3}, {"shop/web": 3})
+
+
+async def test_every_pod_of_a_long_answer_is_read():
+    lists = {"nodes": [node_item("n1", "1")], "pods": [pod_item(f"p{n}", f"{n}m") for n in range(6000)]}
+
+    async def unpaged(request):
+        return web.Response(body=msgspec.json.encode({"metadata": {}, "items": lists[request.path.split("/")[-1]]}))
+
+    async with serving(unpaged) as url, ApiClient(Connection(url)) as api, UsageReader(None, api) as reader:
+        reading = await read_with(reader, CPU)
+    assert reading.pods == {f"shop/p{n}": n / 1000 for n in range(6000)}

@@ -85,12 +85,8 @@ async def _evidence(
     ages_of: Callable[[Sequence[Sample]], dict[str, float]],
 ) -> _Evidence:
     found = _Evidence()
-    for selector in selectors:
-        try:
-            times = await client.query(promql.newest_sample_times(selector, (*labels, CLUSTER_LABEL)))
-        except BadQuery:
-            found.unknown.append(printable(selector.text))
-            continue
+
+    def add(selector: promql.VectorSelector, times: Sequence[Sample]) -> None:
         found.clusters.update(filter(None, (time.labels.get(CLUSTER_LABEL) for time in times)))
         ages = ages_of(times)
         if times and not ages:
@@ -98,6 +94,14 @@ async def _evidence(
             ages = dict.fromkeys(names, min(time.evaluated_at - time.value for time in times))
             found.unknown.append(printable(selector.text))
         found.ages.append((selector, ages))
+
+    for selector in selectors:
+        try:
+            times = await client.query(promql.newest_sample_times(selector, (*labels, CLUSTER_LABEL)))
+        except BadQuery:
+            found.unknown.append(printable(selector.text))
+            continue
+        await asyncio.to_thread(add, selector, times)
     return found
 
 

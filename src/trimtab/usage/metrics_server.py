@@ -11,6 +11,7 @@ import msgspec
 
 from trimtab.kube.client import ApiClient
 from trimtab.kube.errors import ApiError
+from trimtab.kube.long_list import ListSplitter
 from trimtab.objects.node import Node
 from trimtab.objects.quantity import Quantity, parse_quantity
 from trimtab.objects.usage import Metric, Reading
@@ -21,12 +22,17 @@ from trimtab.usage.history import FEWEST_SAMPLES, SampleWindow
 
 _API = "/apis/metrics.k8s.io/v1beta1"
 _PAGE_SIZE = "5000"
+_CHUNK_BYTES = 1 << 18
 
 
 class _Metadata(msgspec.Struct, gc=False):
     name: str = ""
     namespace: str = ""
     next_page: str = msgspec.field(default="", name="continue")
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
 class _Container(msgspec.Struct, gc=False):
@@ -39,7 +45,7 @@ class _Item(msgspec.Struct, gc=False):
     metadata: _Metadata
     timestamp: datetime | None = None
     usage: dict[str, Quantity] | None = None
-    containers: list[_Container] | None = None
+    containers: tuple[_Container, ...] | None = None
 
     def used(self, resource: str) -> float | None:
         """Cores or bytes; nothing unless every part has a sound value."""
@@ -63,6 +69,9 @@ class _Page(msgspec.Struct):
     metadata: _Metadata | None = None
 
 
+_decode_item = msgspec.json.Decoder(_Item).decode
+
+
 @dataclass(frozen=True)
 class _Measurements:
     taken_at: float
@@ -81,11 +90,7 @@ class MetricsServer:
         node_items, pod_items = await self._list("nodes"), await self._list("pods")
         if not node_items:
             raise Refused("metrics-server has a sample for no node")
-        measurements = _Measurements(
-            time.time(),
-            {item.metadata.name: item for item in node_items},
-            {f"{item.metadata.namespace}/{item.metadata.name}": item for item in pod_items},
-        )
+        measurements = _Measurements(time.time(), node_items, pod_items)
         return await asyncio.to_thread(self._readings, metrics, measurements, nodes)
 
     def _readings(self, metrics: Sequence[Metric], measurements: _Measurements, nodes: Sequence[Node]) -> list[Reading]:
@@ -94,29 +99,29 @@ class MetricsServer:
                 history.forget_old(measurements.taken_at, metric.max_age)
                 if not history:
                     del self._histories[metric]
-            return [_reading(metric, measurements, nodes, self._history(metric)) for metric in metrics]
+            readings = [_reading(metric, measurements, nodes, self._history(metric)) for metric in metrics]
+        while measurements.pods:  # freeing them all at once would keep the GIL from the event loop
+            measurements.pods.popitem()
+        return readings
 
     def _history(self, metric: Metric) -> SampleWindow | None:
         return self._histories.setdefault(metric, SampleWindow(metric.window)) if metric.window else None
 
-    async def _list(self, plural: str) -> list[_Item]:
-        items: list[_Item] = []
+    async def _list(self, plural: str) -> dict[str, _Item]:
+        items: dict[str, _Item] = {}
         seen: set[str] = set()
         token = ""
         while token not in seen:
             seen.add(token)
-            page = await self._page(plural, token)
-            items += page.items or ()
-            token = page.metadata.next_page if page.metadata else ""
-            if not token:
+            if not (token := await self._add_page(plural, token, items)):
                 return items
         raise Refused(f"metrics-server's list of {plural} never ends")
 
-    async def _page(self, plural: str, token: str) -> _Page:
+    async def _add_page(self, plural: str, token: str, items: dict[str, _Item]) -> str:
         parameters = {"limit": _PAGE_SIZE} | ({"continue": token} if token else {})
         try:
             body = await self._api.request("GET", f"{_API}/{plural}", query=parameters)
-            return msgspec.json.decode(body, type=_Page)
+            return await asyncio.to_thread(_add_items, body, items)
         except ApiError as error:
             causes = {
                 403: f"metrics-server's {plural} may not be read: grant `list` on {plural} in the group metrics.k8s.io",
@@ -125,6 +130,17 @@ class MetricsServer:
             raise Unreachable(causes.get(error.status, f"metrics-server is unavailable: {error}")) from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise Refused(f"metrics-server's list of {plural} is malformed: {printable(str(error))}") from None
+
+
+def _add_items(body: bytes, items: dict[str, _Item]) -> str:
+    """Returns the next page's token. metrics-server ignores `limit`, and one call to decode would hold the GIL."""
+    splitter = ListSplitter()
+    for start in range(0, len(body), _CHUNK_BYTES):
+        for item in map(_decode_item, splitter.feed(body[start : start + _CHUNK_BYTES])):
+            items[item.metadata.key] = item
+    rest = msgspec.json.decode(splitter.rest(), type=_Page)
+    items.update((item.metadata.key, item) for item in rest.items or ())
+    return rest.metadata.next_page if rest.metadata else ""
 
 
 def _reading(

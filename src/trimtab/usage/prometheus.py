@@ -47,7 +47,9 @@ async def _read_pods(
     if not loads:
         return {}, ["podQuery gives no pod's load: check its series' names and labels in Prometheus"]
     freshness = await check_pod_freshness(client, metric, loads)
-    return {key: load for key, load in loads.items() if key not in freshness.stale}, freshness.warnings
+    for key in freshness.stale:
+        del loads[key]
+    return loads, freshness.warnings
 
 
 def _smoothed(query: str, metric: Metric) -> str:

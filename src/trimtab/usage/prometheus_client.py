@@ -42,6 +42,9 @@ class _Series(msgspec.Struct, gc=False):
     value: tuple[float, str]
 
 
+_decode_series = msgspec.json.Decoder(_Series).decode
+
+
 class PrometheusClient:
     def __init__(self, server: PrometheusServer, credentials: Credentials) -> None:
         self._server = server
@@ -75,7 +78,7 @@ class PrometheusClient:
         if status in (401, 403):
             said = _quote(_plain_text(body), secrets)
             raise Unreachable(f"{self._name} denied access (HTTP {status}) with {authorization.origin}{said}")
-        return self._samples(self._reply(status, body, secrets))
+        return await asyncio.to_thread(self._samples, self._reply(status, body, secrets))
 
     async def _send(
         self, expression: str, headers: Mapping[str, str], authorization: Authorization
@@ -135,12 +138,13 @@ class PrometheusClient:
 
     @staticmethod
     def _samples(reply: _Reply) -> list[Sample]:
+        """One series at a time, since a single call to decode would hold the GIL throughout."""
         if reply.data is None or reply.data.result_type != "vector":
             kind = printable(reply.data.result_type, 20) if reply.data else "nothing"
             raise Refused(f"the answer's type is {kind}, but it must be an instant vector")
         try:
-            result = msgspec.json.decode(reply.data.result, type=list[_Series] | None)
-            return [Sample(series.metric, series.value[0], float(series.value[1])) for series in result or ()]
+            result = map(_decode_series, msgspec.json.decode(reply.data.result, type=list[msgspec.Raw] | None) or ())
+            return [Sample(series.metric, series.value[0], float(series.value[1])) for series in result]
         except (msgspec.DecodeError, ValueError):
             raise Refused("the answer holds samples that are not plain numbers") from None
 
