@@ -1,5 +1,6 @@
 """The ConfigMap that holds the move history and the pause switch."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from urllib.parse import quote
@@ -65,7 +66,9 @@ class MoveStore:
 
     async def write(self, history: History) -> None:
         """Over what was last read, if that was usable. Call it, after `read`, through `retrying`."""
-        if self._stored is None or self._api.dry_run or (text := _bounded(history)) == self._text:
+        if self._stored is None or self._api.dry_run:
+            return
+        if (text := await asyncio.to_thread(_bounded, history)) == self._text:
             return
         body = self._stored | {"data": (self._stored.get("data") or {}) | {HISTORY_KEY: text}}
         exists = "resourceVersion" in body["metadata"]

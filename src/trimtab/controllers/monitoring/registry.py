@@ -1,5 +1,6 @@
 """The metrics of one process."""
 
+import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -33,7 +34,7 @@ class Registry:
         self._registry = CollectorRegistry()
         self._sampled: list[tuple[str, str, Sequence[str], Values]] = []
         self._process = ProcessCollector(registry=None)
-        self._new_series = NewSeries(time.monotonic())
+        self._new_series, self._scraping = NewSeries(time.monotonic()), threading.Lock()
 
     def counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(name, meaning, labels, registry=self._registry)
@@ -50,13 +51,26 @@ class Registry:
 
     def exposition(self, scraper: str | None = None) -> bytes:
         """`scraper` tells one Prometheus from another. With None, the counts are as they stand."""
-        return generate_latest(_Scrape(list(self.collect(scraper))))
+        return self.begin_exposition(scraper)()
+
+    def begin_exposition(self, scraper: str | None) -> Callable[[], bytes]:
+        """Takes the samples. The rest is slow with many series, and may be called in another thread."""
+        sampled = list(self._take_samples())
+
+        def finish() -> bytes:
+            with self._scraping:
+                return generate_latest(_Scrape(list(self._families(sampled, scraper))))
+
+        return finish
 
     def collect(self, scraper: str | None = None) -> Iterable[Metric]:
+        return self._families(self._take_samples(), scraper)
+
+    def _families(self, sampled: Iterable[Metric], scraper: str | None) -> Iterator[Metric]:
         own = self._registry.collect()
         if scraper is not None:
             own = self._new_series.as_scraped(own, scraper, time.monotonic())
-        for family in (*self._process.collect(), *own, *self._take_samples()):
+        for family in (*self._process.collect(), *own, *sampled):
             if (f"{family.name}_total" if family.type == "counter" else family.name) not in self._disabled:
                 yield _as_go_writes_it(family)
 

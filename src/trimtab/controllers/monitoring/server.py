@@ -94,7 +94,8 @@ class Server:
     async def _metrics(self, request: web.BaseRequest) -> web.Response:
         """On the main loop, whose state the samples read."""
         scraper = (request.remote or "") if _SCRAPE_HEADER in request.headers else None
-        return web.Response(body=self._registry.exposition(scraper), headers={"Content-Type": CONTENT_TYPE})
+        body = await asyncio.to_thread(self._registry.begin_exposition(scraper))
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
     async def _authorize(self, request: web.BaseRequest) -> HTTPStatus:
         if self._access is None:
