@@ -121,7 +121,7 @@ class _Process:
             if leadership and leadership.took_over:  # the last leader's last bindings may not be in view yet
                 await self._cache.catch_up()
             report_usage_age(self._api.clock, self._monitor.registry, state, self._metrics_read)
-            await self._lead()
+            await together(self._lead(), self._monitor.measure_lag())
 
     async def _lead(self) -> None:
         state, descheduling = self._cache.state, self._options.descheduling

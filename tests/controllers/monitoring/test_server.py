@@ -158,3 +158,18 @@ def test_remembered_reviews_are_bounded_and_expire():
     clock.advance(60)
 
     assert cache.get(1) is None
+
+
+async def test_a_timer_that_the_event_loop_runs_late_is_counted():
+    def counted(bound):
+        [lag] = (each for each in monitor.registry.collect() if each.name == "trimtab_event_loop_lag_seconds")
+        return next(each.value for each in lag.samples if each.labels.get("le") == bound)
+
+    monitor = Monitor(ServingOptions(secure_port=0))
+    measuring = asyncio.create_task(monitor.measure_lag())
+    await asyncio.sleep(0)
+    time.sleep(0.15)
+    while not counted("+Inf"):
+        await asyncio.sleep(0)
+    measuring.cancel()
+    assert counted("0.1") < counted("+Inf")
