@@ -11,7 +11,7 @@ from trimtab.state.arrays import Tally
 from trimtab.state.cluster import ClusterState, Index
 
 
-class _PortsInUse(Index):
+class PortsInUse(Index):
     def __init__(self, state: ClusterState) -> None:
         super().__init__(state)
         self.by_port: dict[tuple[str, int], dict[str, Tally]] = {}
@@ -34,7 +34,7 @@ class NodePorts(Plugin):
         return bool(spec.host_ports)
 
     def objections(self, pod: Pod) -> Iterable[Objection]:
-        in_use, size = self.state.index(_PortsInUse).by_port, self.state.nodes.size
+        in_use, size = self.state.index(PortsInUse).by_port, self.state.nodes.size
         taken = np.zeros(size, bool)
         for wanted, protocol, port in pod.spec.host_ports:
             by_address = in_use.get((protocol, port), {})

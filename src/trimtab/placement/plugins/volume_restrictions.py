@@ -32,7 +32,7 @@ def _disks(pod: Pod) -> Iterator[tuple[_DiskName, bool]]:
                 yield ("rbd", monitor, disk.pool, disk.image), disk.read_only
 
 
-class _VolumesInUse(Index):
+class VolumesInUse(Index):
     def __init__(self, state: ClusterState) -> None:
         super().__init__(state)
         self.rows_by_disk: Links[tuple[_DiskName, bool], int] = Links()
@@ -74,7 +74,7 @@ class VolumeRestrictions(VolumePlugin):
     def _rows_in_conflict(self, pod: Pod) -> list[int]:
         rows: list[int] = []
         for name, shares in _disks(pod):
-            users = self.state.index(_VolumesInUse).rows_by_disk
+            users = self.state.index(VolumesInUse).rows_by_disk
             rows += users[name, False] if shares else [*users[name, False], *users[name, True]]
         return rows
 
@@ -82,4 +82,4 @@ class VolumeRestrictions(VolumePlugin):
         claim = self.state.get(PersistentVolumeClaim, key)
         if claim is None or "ReadWriteOncePod" not in claim.spec.access_modes:
             return False
-        return any(self.state.nodes.present[row] for row in self.state.index(_VolumesInUse).rows_by_claim[key])
+        return any(self.state.nodes.present[row] for row in self.state.index(VolumesInUse).rows_by_claim[key])

@@ -27,7 +27,7 @@ class SharedVolume(NamedTuple):
     """Where the others are."""
 
 
-class _Users(Index):
+class VolumeUsers(Index):
     def __init__(self, state: ClusterState) -> None:
         super().__init__(state)
         self.keys: Links[_Name, str] = Links()
@@ -57,7 +57,7 @@ def single_node_volume(state: ClusterState, pod: Pod) -> str | None:
 def _other_users(state: ClusterState, pod: Pod, name: _Name) -> list[Pod]:
     """None if the volume is seen to work on two nodes, as network shares do whatever their access mode."""
     others, working_on = [], set()
-    for key in state.index(_Users).keys[name]:
+    for key in state.index(VolumeUsers).keys[name]:
         user = state.pods[key]
         if user.ready:
             working_on.add(user.node_name)
