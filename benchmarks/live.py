@@ -72,7 +72,7 @@ def preload(cluster, pods):
     models = dict(zip(models, cluster.create_all(models.values()), strict=True))
     cluster.plane.stop_apiserver()
     cluster.plane.store(_stored(models, msgspec.json.decode(each)) for each in copies)
-    cluster.plane.start_apiserver()
+    cluster.plane.start_apiserver(timeout=900)
     cluster.plane.apiserver.wait_until(lambda: _has_cached_pods(cluster), timeout=600)
 
 

@@ -56,9 +56,9 @@ class ControlPlane:
         self.hang_up()
         shutil.rmtree(self.folder / "etcd", ignore_errors=True)
 
-    def start_apiserver(self):
+    def start_apiserver(self, timeout=120):
         self.apiserver = Process([self.binaries / "kube-apiserver", *self._flags], self.folder / "kube-apiserver.log")
-        self.apiserver.wait_until(self._ready, timeout=120)
+        self.apiserver.wait_until(self._ready, timeout=timeout)
 
     def stop_apiserver(self):
         self.apiserver.destroy()
