@@ -1,6 +1,6 @@
 """The inter-pod affinity terms of pods, and where the pods that hold each term are."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -12,7 +12,7 @@ from trimtab.objects.pod_spec import PodSpec
 from trimtab.state.arrays import Tally
 from trimtab.state.cluster import ClusterState, Index
 from trimtab.state.matching import PodMatcher, SelectorIndex
-from trimtab.state.pod_counts import PodQuery
+from trimtab.state.pod_counts import PodClass, PodCounts, PodQuery
 
 
 class Term(msgspec.Struct, frozen=True, cache_hash=True):
@@ -30,7 +30,7 @@ class Term(msgspec.Struct, frozen=True, cache_hash=True):
 _terms: WeakKeyDictionary[PodSpec, dict[str, tuple[Term, ...]]] = WeakKeyDictionary()
 
 
-def terms_of(pod: Pod) -> tuple[Term, ...]:
+def terms_of(pod: Pod | PodClass) -> tuple[Term, ...]:
     affinity = pod.spec.affinity
     near, apart = affinity.pod_affinity, affinity.pod_anti_affinity
     if not (apart.required or apart.preferred or near.required or near.preferred):
@@ -66,15 +66,9 @@ class TermHolders(Index):
         self._terms: SelectorIndex[Term] = SelectorIndex()
 
     def fill(self) -> None:
-        """Most pods have no terms, and their spec tells that once for all its replicas."""
-        plain: set[PodSpec] = set()
-        for row, pods in self.state.occupants.items():
-            for pod in pods.values():
-                if pod.spec not in plain:
-                    if terms := terms_of(pod):
-                        self._count(terms, row, +1)
-                    else:
-                        plain.add(pod.spec)
+        for pods in self.state.index(PodCounts).classes:
+            for term in terms_of(pods):
+                self._holders_of(term).add_all(pods.rows)
 
     def about(self, pod: Pod) -> list[tuple[Term, Tally]]:
         """The terms of bound pods that match `pod`, each with the number of its holders on each node."""
@@ -88,28 +82,16 @@ class TermHolders(Index):
         ]
 
     def pod_changed(self, pod: Pod, row: int, sign: int) -> None:
-        if terms := terms_of(pod):
-            self._count(terms, row, sign)
-
-    def inheritance(self) -> Callable[[ClusterState], None]:
-        counted = [(term, holders.rows.copy()) for term, holders in self._holders.items()]
-
-        def inherit(fork: ClusterState) -> None:
-            clone = TermHolders(fork)
-            for term, rows in counted:
-                clone._holders.setdefault(term, Tally()).rows = rows.copy()
-                clone._terms.add(term, term.matcher.selector, term.matcher.only_in)
-            fork.adopt(clone)
-
-        return inherit
-
-    def _count(self, terms: tuple[Term, ...], row: int, sign: int) -> None:
-        for term in terms:
-            holders = self._holders.get(term)
-            if holders is None:
-                holders = self._holders[term] = Tally()
-                self._terms.add(term, term.matcher.selector, term.matcher.only_in)
+        for term in terms_of(pod):
+            holders = self._holders_of(term)
             holders.add(row, sign)
             if not holders.rows:
                 del self._holders[term]
                 self._terms.remove(term)
+
+    def _holders_of(self, term: Term) -> Tally:
+        holders = self._holders.get(term)
+        if holders is None:
+            holders = self._holders[term] = Tally()
+            self._terms.add(term, term.matcher.selector, term.matcher.only_in)
+        return holders

@@ -74,6 +74,14 @@ class Tally:
             if code := grouping.codes.item(row):
                 sums[code] += amount
 
+    def add_all(self, counts: dict[int, int]) -> None:
+        """None of the counts may be 0."""
+        if not self.rows:
+            self.rows, self._dense, self._sums = counts.copy(), None, ()
+            return
+        for row, count in counts.items():
+            self.add(row, count)
+
     def array(self, size: int) -> Ints:
         """Read it at once and don't write to it: it may be the tally's own."""
         if self._dense is not None and len(self._dense) == size:

@@ -1,11 +1,13 @@
 """How many pods that match a selector are on each node."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import msgspec
 
 from trimtab.objects.meta import KubeObject, Labels
 from trimtab.objects.pod import Pod
+from trimtab.objects.pod_spec import PodSpec
 from trimtab.objects.selectors import EVERYTHING, NOTHING
 from trimtab.objects.workloads import Namespace
 from trimtab.state.arrays import Tally
@@ -13,6 +15,8 @@ from trimtab.state.cluster import ClusterState, Index
 from trimtab.state.matching import Mark, PodMatcher, SelectorIndex, marks_of, required_labels, required_marks
 
 _MOST_QUERIES = 30_000
+_ClassKey = tuple[str, Labels, PodSpec, bool]
+"""The namespace, the shared labels and spec, and whether terminating."""
 
 
 class PodQuery(msgspec.Struct, frozen=True, cache_hash=True):
@@ -21,15 +25,13 @@ class PodQuery(msgspec.Struct, frozen=True, cache_hash=True):
     with_terminating: bool
 
 
-class _PodClass:
-    """Pods that no query can tell apart. Selectors are tried against classes, not against each pod."""
+class PodClass:
+    """Pods that hold room and are alike. Selectors are tried against classes, not against each pod."""
 
-    __slots__ = ("labels", "namespace", "rows", "tallies", "terminating")
+    __slots__ = ("labels", "namespace", "rows", "spec", "tallies", "terminating")
 
-    def __init__(self, like: "Pod | _PodClass") -> None:
-        self.namespace: str = like.namespace
-        self.labels: Labels = like.labels
-        self.terminating: bool = like.terminating
+    def __init__(self, key: _ClassKey) -> None:
+        self.namespace, self.labels, self.spec, self.terminating = key
         self.rows: dict[int, int] = {}
         self.tallies: list[Tally] = []
 
@@ -37,23 +39,40 @@ class _PodClass:
 class PodCounts(Index):
     def __init__(self, state: ClusterState) -> None:
         super().__init__(state)
-        self._classes: dict[tuple[str, int, bool], _PodClass] = {}
-        """By namespace, the identity of the shared labels, and whether terminating."""
-        self._classes_by_label: dict[Mark, set[_PodClass]] = {}
-        self._classes_by_mark: dict[Mark, set[_PodClass]] | None = None
+        self._classes: dict[_ClassKey, PodClass] = {}
+        self._classes_by_label: dict[Mark, set[PodClass]] = {}
+        self._classes_by_mark: dict[Mark, set[PodClass]] | None = None
         """By key and namespace too. Few clusters have a selector that needs it, so it is built on first use."""
         self._tallies: dict[PodQuery, Tally] = {}
         self._queries: SelectorIndex[PodQuery] = SelectorIndex()
         self._selects_namespaces = False
 
     def fill(self) -> None:
-        """As `pod_changed` for each pod, while there is no tally to tell."""
-        classes = self._classes
-        for row, pods in self.state.occupants.items():
-            for pod in pods.values():
-                key = (pod.namespace, id(pod.labels), pod.terminating)
-                rows = (classes.get(key) or classes.setdefault(key, self._open(pod))).rows
-                rows[row] = rows.get(row, 0) + 1
+        """Takes the pods in the order of their arrival, as memory holds them: node by node is far slower."""
+        hosts: defaultdict[_ClassKey, list[str]] = defaultdict(list)
+        for pod in self.state.pods.values():
+            if pod.node_name and (pod.phase == "Running" or not pod.finished):
+                hosts[pod.namespace, pod.labels, pod.spec, pod.terminating].append(pod.node_name)
+        row_of = self.state.nodes.row_of
+        for key, names in hosts.items():
+            rows = self._open(key).rows
+            for name in names:
+                row = row_of[name]
+                rows[row] = rows[row] + 1 if row in rows else 1
+
+    @property
+    def classes(self) -> Collection[PodClass]:
+        """For what would otherwise go through every pod. Don't write to them."""
+        return self._classes.values()
+
+    def labelled(self, key: str, value: str) -> Collection[PodClass]:
+        return self._classes_by_label.get((key, value), ())
+
+    def beside(self, classes: Iterable[PodClass]) -> Iterator[tuple[int, Pod]]:
+        """Every pod on the rows that hold a pod of these classes, row by row."""
+        for row in sorted({row for each in classes for row in each.rows}):
+            for pod in self.state.pods_on(row):
+                yield row, pod
 
     def tally(self, query: PodQuery) -> Tally:
         """Counted on first use, and from then on kept up to date."""
@@ -69,13 +88,12 @@ class PodCounts(Index):
             for pod_class in self._candidates(query):
                 if self._matches(query, pod_class):
                     pod_class.tallies.append(tally)
-                    for row, count in pod_class.rows.items():
-                        tally.add(row, count)
+                    tally.add_all(pod_class.rows)
         return tally
 
     def pod_changed(self, pod: Pod, row: int, sign: int) -> None:
-        key = (pod.namespace, id(pod.labels), pod.terminating)
-        pod_class = self._classes.get(key) or self._classes.setdefault(key, self._open(pod))
+        key = (pod.namespace, pod.labels, pod.spec, pod.terminating)
+        pod_class = self._classes.get(key) or self._open(key)
         for tally in pod_class.tallies:
             tally.add(row, sign)
         if count := pod_class.rows.get(row, 0) + sign:
@@ -95,32 +113,33 @@ class PodCounts(Index):
 
     def inheritance(self) -> Callable[[ClusterState], None]:
         """Copying the classes is far quicker than going through every pod."""
-        counted = [(key, pod_class, pod_class.rows.copy()) for key, pod_class in self._classes.items()]
+        counted = [(key, pod_class.rows.copy()) for key, pod_class in self._classes.items()]
 
         def inherit(fork: ClusterState) -> None:
             clone = PodCounts(fork)
-            for key, pod_class, rows in counted:
-                clone._classes.setdefault(key, clone._open(pod_class)).rows = rows.copy()
+            for key, rows in counted:
+                clone._open(key).rows = rows.copy()
             fork.adopt(clone)
 
         return inherit
 
-    def _open(self, like: Pod | _PodClass) -> _PodClass:
-        pod_class = _PodClass(like)
-        for label in like.labels.items():
+    def _open(self, key: _ClassKey) -> PodClass:
+        pod_class = self._classes[key] = PodClass(key)
+        for label in pod_class.labels.items():
             self._classes_by_label.setdefault(label, set()).add(pod_class)
         if self._classes_by_mark is not None:
             _file(self._classes_by_mark, pod_class)
-        queries = self._queries.candidates(like.labels, like.namespace)
-        pod_class.tallies = [self._tallies[query] for query in queries if self._matches(query, pod_class)]
+        if self._tallies:
+            queries = self._queries.candidates(pod_class.labels, pod_class.namespace)
+            pod_class.tallies = [self._tallies[query] for query in queries if self._matches(query, pod_class)]
         return pod_class
 
-    def _close(self, pod_class: _PodClass) -> None:
+    def _close(self, pod_class: PodClass) -> None:
         _unfile(self._classes_by_label, pod_class.labels.items(), pod_class)
         if self._classes_by_mark is not None:
             _unfile(self._classes_by_mark, marks_of(pod_class.labels, pod_class.namespace), pod_class)
 
-    def _candidates(self, query: PodQuery) -> Iterable[_PodClass]:
+    def _candidates(self, query: PodQuery) -> Iterable[PodClass]:
         matcher = query.matchers[0]
         if required := required_labels(matcher.selector):
             filed = self._classes_by_label
@@ -131,14 +150,14 @@ class PodCounts(Index):
         choices = [[filed.get(mark, set()) for mark in marks] for marks in required]
         return [pod_class for classes in min(choices, key=lambda sets: sum(map(len, sets))) for pod_class in classes]
 
-    def _by_every_mark(self) -> dict[Mark, set[_PodClass]]:
+    def _by_every_mark(self) -> dict[Mark, set[PodClass]]:
         if self._classes_by_mark is None:
             self._classes_by_mark = {}
             for pod_class in self._classes.values():
                 _file(self._classes_by_mark, pod_class)
         return self._classes_by_mark
 
-    def _matches(self, query: PodQuery, pod_class: _PodClass) -> bool:
+    def _matches(self, query: PodQuery, pod_class: PodClass) -> bool:
         if pod_class.terminating and not query.with_terminating:
             return False
         return all(matcher.matches(self.state, pod_class.namespace, pod_class.labels) for matcher in query.matchers)
@@ -149,12 +168,12 @@ class PodCounts(Index):
             pod_class.tallies.clear()
 
 
-def _file(filed: dict[Mark, set[_PodClass]], pod_class: _PodClass) -> None:
+def _file(filed: dict[Mark, set[PodClass]], pod_class: PodClass) -> None:
     for mark in marks_of(pod_class.labels, pod_class.namespace):
         filed.setdefault(mark, set()).add(pod_class)
 
 
-def _unfile(filed: dict[Mark, set[_PodClass]], marks: Iterable[Mark], pod_class: _PodClass) -> None:
+def _unfile(filed: dict[Mark, set[PodClass]], marks: Iterable[Mark], pod_class: PodClass) -> None:
     for mark in marks:
         filed[mark].remove(pod_class)
         if not filed[mark]:

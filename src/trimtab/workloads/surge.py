@@ -8,8 +8,8 @@ from trimtab.objects.owner import Owner
 from trimtab.objects.pod import Pod
 from trimtab.objects.workloads import Deployment, ReplicaSet, Service, is_zero
 from trimtab.placement.volumes.shared import single_node_volume
-from trimtab.state.cluster import ClusterState, Index
-from trimtab.state.links import Links
+from trimtab.state.cluster import ClusterState
+from trimtab.state.pod_counts import PodCounts
 from trimtab.workloads.owners import HASH_LABELS, owner_of, top_owner
 
 SURGE = "trimtab.io/surge"
@@ -67,19 +67,12 @@ def has_surplus(state: ClusterState, pod: Pod) -> bool:
     return sum(not each.synthetic for each in replicas(state, owner)) > owner.spec.replicas
 
 
-class _DrainCopies(Index):
-    def __init__(self, state: ClusterState) -> None:
-        super().__init__(state)
-        self.by_namespace: Links[str, str] = Links()
-
-    def pod_changed(self, pod: Pod, row: int, sign: int) -> None:
-        if pod.labels.get(COPY) == DRAIN_MAKER:
-            self.by_namespace.add(pod.namespace, pod.key, sign)
-
-
 def drain_surging(state: ClusterState, pod: Pod) -> str | None:
     """The words for a drain's surge of this pod or of another of its ReplicaSet."""
-    for copy in (state.pods[key] for key in state.index(_DrainCopies).by_namespace[pod.namespace]):
+    counts = state.index(PodCounts)
+    for _, copy in counts.beside(counts.labelled(COPY, DRAIN_MAKER)):
+        if copy.labels.get(COPY) != DRAIN_MAKER or copy.namespace != pod.namespace:
+            continue
         same = pod.controller and pod.controller.name == copy.annotations.get(COPY_FOR)
         if same and is_copy(copy) and not copy.terminating:
             return f"a drain is moving a pod of its ReplicaSet, with the copy {copy.key}"

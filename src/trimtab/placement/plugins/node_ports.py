@@ -9,12 +9,18 @@ from trimtab.objects.pod_spec import ANY_ADDRESS, PodSpec
 from trimtab.placement.plugin import NodeChange, Objection, Plugin
 from trimtab.state.arrays import Tally
 from trimtab.state.cluster import ClusterState, Index
+from trimtab.state.pod_counts import PodCounts
 
 
 class PortsInUse(Index):
     def __init__(self, state: ClusterState) -> None:
         super().__init__(state)
         self.by_port: dict[tuple[str, int], dict[str, Tally]] = {}
+
+    def fill(self) -> None:
+        for pods in self.state.index(PodCounts).classes:
+            for address, protocol, port in pods.spec.host_ports:
+                self.by_port.setdefault((protocol, port), {}).setdefault(address, Tally()).add_all(pods.rows)
 
     def pod_changed(self, pod: Pod, row: int, sign: int) -> None:
         for address, protocol, port in pod.spec.host_ports:

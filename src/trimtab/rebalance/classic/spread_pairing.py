@@ -49,6 +49,9 @@ class ClassicTopologySpread(RemovePodsViolatingTopologySpreadConstraint):
                 reason = "topologyBalanceNodeFit is on, and it fits no node of an emptier domain"
                 self.skip(pod, Cause.NO_LANDING, reason)
 
+    def _possible_holders(self) -> Iterator[Pod]:
+        return self.context.pods()
+
     def _is_seen(self, pod: Pod) -> bool:
         """Upstream sees only the pods that it may evict."""
         return self.in_scope(pod) and not self.context.protections.against(pod)

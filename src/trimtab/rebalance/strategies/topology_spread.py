@@ -68,7 +68,7 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy):
     @cached_property
     def _rules(self) -> list[SpreadRule]:
         holders: dict[Hashable, Pod] = {}
-        for pod in self.context.pods():
+        for pod in self._possible_holders():
             if pod.spec.topology_spread_constraints:
                 kind = (pod.namespace, id(pod.labels), pod.spec)
                 if kind not in holders and self._is_seen(pod):
@@ -85,6 +85,13 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy):
                     identity = (spread.query, spread.key, terms.max_skew, policies, suits, keys)
                     rules.setdefault(identity, SpreadRule(spread, pod, keys))
         return list(rules.values())
+
+    def _possible_holders(self) -> Iterable[Pod]:
+        """Node by node. Pods that are alike are all seen or all not, so the first node that has one will do."""
+        admitted, classes = self.context.nodes.tolist().__getitem__, self.state.index(PodCounts).classes
+        constrained = (each for each in classes if each.spec.topology_spread_constraints)
+        rows = {min(filter(admitted, each.rows), default=-1) for each in constrained} - {-1}
+        return (pod for row in sorted(rows) for pod in self.state.pods_on(row))
 
     def _is_seen(self, pod: Pod) -> bool:
         return self.in_scope(pod)

@@ -13,6 +13,7 @@ from trimtab.objects.pod_spec import PodSpec
 from trimtab.objects.requests import requests_of
 from trimtab.state.arrays import Floats, Ints, Mask, Tally
 from trimtab.state.cluster import ClusterState, Index
+from trimtab.state.pod_counts import PodCounts
 
 
 class Utilization(Protocol):
@@ -61,12 +62,17 @@ class _TerminatingRequests(Index):
 
     def __init__(self, state: ClusterState) -> None:
         super().__init__(state)
-        self.by_resource: dict[str, Tally] = {}
+        self.by_resource: defaultdict[str, Tally] = defaultdict(Tally)
+
+    def fill(self) -> None:
+        counts = self.state.index(PodCounts)
+        for row, pod in counts.beside(each for each in counts.classes if each.terminating):
+            self.pod_changed(pod, row, +1)
 
     def pod_changed(self, pod: Pod, row: int, sign: int) -> None:
         if pod.terminating:
             for resource, amount in pod.requests.amounts:
-                self.by_resource.setdefault(resource, Tally()).add(row, sign * amount)
+                self.by_resource[resource].add(row, sign * amount)
 
 
 class Requested:
