@@ -61,7 +61,7 @@ class RowCache(Generic[K]):
             values[rows] = entry.together(rows)
         else:
             singly = entry.singly = entry.singly or self._formula_for(key, _SINGLY)
-            for row in rows.tolist():
+            for row in set(rows.tolist()):
                 values[row] = singly(row)
         entry.version = version
         return values

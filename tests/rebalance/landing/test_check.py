@@ -20,7 +20,7 @@ from tests.support.manifests import (
 )
 from tests.support.storage import ephemeral, storage_class
 from trimtab.rebalance.history import History
-from trimtab.rebalance.landing.window import WindowModel, window_size
+from trimtab.rebalance.landing.window import WindowModel, surely_good, window_size
 from trimtab.rebalance.plan import Blocked
 from trimtab.rebalance.planner import plan_evictions
 
@@ -111,6 +111,15 @@ def test_confidence_is_the_share_of_starts_that_good_nodes_win_and_tainting_the_
     totals[model.nodes_to_taint(1.0)] -= 300
     winnable = np.mean([good[rows].any() for rows in windows])
     assert WindowModel(order, feasible, totals, good, width).confidence == pytest.approx(winnable)
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(NODES.filter(lambda nodes: any(feasible for feasible, _, _ in nodes)), st.integers(1, 15), st.randoms())
+def test_a_landing_is_called_sure_without_a_model_only_if_good_nodes_win_every_window(nodes, width, chance):
+    feasible, good, totals = map(np.array, zip(*nodes, strict=True))
+    order = np.array(chance.sample(range(len(nodes)), len(nodes)))
+    if surely_good(order, feasible, totals, good, width):
+        assert WindowModel(order, feasible, totals, good, width).confidence == 1
 
 
 def planned(mode, rule=None, **arguments):

@@ -72,14 +72,14 @@ class Framework:
         nominated = self.state.nodes.row_of.get(pod.nominated_node_name)
         if nominated is not None and feasible[nominated] and self.respects_promises(pod, nominated):
             return nominated
-        while len(rows := self._rows_of(feasible)):
+        while len(rows := self.rows_of(feasible)):
             row = rows.item(0) if len(rows) == 1 else self._best(pod, static, rows, combined, bonus)
             if not self.state.promised or self.respects_promises(pod, row):  # costly, so checked for winners alone
                 return row
             feasible[row] = False
         return None
 
-    def _rows_of(self, mask: Mask) -> Rows:
+    def rows_of(self, mask: Mask) -> Rows:
         """Replicas mostly find the same nodes feasible, and comparing masks takes a tenth as long as listing one."""
         if (key := mask.tobytes()) != self._last_rows[0]:
             self._last_rows = key, mask.nonzero()[0]
@@ -112,7 +112,11 @@ class Framework:
         return passing.copy()
 
     def feasible(self, pod: Pod) -> Mask:
-        mask = self.passing(pod)
+        """Room is read from the resource scores, which its callers go on to need."""
+        static = self._dispatch.static(pod)
+        if static.filters is self._dispatch.too_large:
+            return np.zeros_like(static.admitted)
+        mask = static.filters.passing(pod, static.admitted) & self._resource_scores.combined(pod.requests).astype(bool)
         for row in self.promised_rows():
             mask[row] = mask[row] and self.respects_promises(pod, row)
         return mask

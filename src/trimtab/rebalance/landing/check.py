@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Mapping
 
-import numpy as np
-
 from trimtab.config.plugin_sets import LOAD_AWARE_WEIGHT
 from trimtab.config.settings import Settings
 from trimtab.objects.device_claims import ResourceClaim
@@ -44,7 +42,7 @@ def fits(scheduler: Scheduler, pod: Pod, node: str) -> bool:
     with state.trial():
         for placeholder in [each for each in state.pods_on(row) if each.synthetic]:
             state.remove(placeholder)
-        return bool(framework.feasible(pod)[row])
+        return framework.fits(pod, row)
 
 
 def may_preempt(scheduler: Scheduler, pod: Pod, now: float) -> bool:
@@ -115,7 +113,7 @@ class LandingCheck:
             elif not self._state.nodes.unschedulable[self._state.nodes.row_of[pod.node_name]]:  # or it must go anyway
                 reason = f"the required affinity of {dependent.key} rests on it, and no node that would help is near"
                 return Blocked(Cause.NO_LANDING, reason)
-        rows = np.flatnonzero(good)
+        rows = good.nonzero()[0]
         if certainty := self._exact_landing(pod, method):
             if preferred is None or not good[preferred]:
                 preferred = best_of(replacement, rows, self._totals_with_load(framework, replacement, rows))

@@ -11,7 +11,7 @@ from trimtab.placement.framework.runtime import Framework
 from trimtab.rebalance.guards.autoscalers import is_karpenters
 from trimtab.rebalance.landing.late_replacement import worst_case
 from trimtab.rebalance.landing.steering import with_taint
-from trimtab.rebalance.landing.window import NodeOrder, WindowModel, window_size
+from trimtab.rebalance.landing.window import NodeOrder, WindowModel, surely_good, window_size
 from trimtab.rebalance.plan import Blocked, Cause, Landing
 from trimtab.state.arrays import Ints, Mask, Rows
 
@@ -26,6 +26,8 @@ class Prediction:
 
     def landing(self, why_bad: Callable[[int], str], *, may_taint: bool, stronger: str) -> Landing | Blocked:
         """`stronger` is a flag that would choose the node outright, if one would for this pod."""
+        if not self._models:
+            return Landing("predicted", confidence=1.0)
         worst = min(self._models, key=lambda each: each.confidence)
         confidence = worst.confidence
         if confidence >= self._settings.moves.min_confidence:
@@ -65,31 +67,32 @@ class Prediction:
         with self._state.trial():
             for row in rows.tolist():
                 self._state.put(with_taint(nodes[row]))
-            confidence = min(each.confidence for each in self._scored()[1])
+            confidence = min((each.confidence for each in self._scored()[1]), default=1.0)
         if confidence < self._settings.moves.min_confidence:
             return None
         return Landing("steered", confidence=confidence, taints=tuple(nodes.names[row] for row in rows))
 
     def _scored(self) -> tuple[Ints, list[WindowModel]]:
-        """The totals, and a model for each view of the cluster that kube-scheduler may have when it decides."""
+        """The totals, and a model for each view of the cluster that kube-scheduler may have when it decides.
+        No models if it plainly picks a good node in every view."""
         feasible, totals = self._feasible, self._totals(self._feasible)
         if Owner.of(self._pod).may_be_late:
             feasible, totals = worst_case(self._framework, self._pod, feasible, totals, self._good)
-        models = [self._model(feasible, totals)]
+        views = [(feasible, totals)]
         if not Owner.of(self._pod).after_deletion:
             # Its queue can get the replacement before its cache learns that the old pod is terminating, and so has
             # left spread counts (kubernetes#88389). If it then finds no node, it tries again.
             with self._state.trial():
                 self._state.put(self._old)
                 if (feasible := self._framework.feasible(self._pod)).any():
-                    models.append(self._model(feasible, self._totals(feasible)))
-        return totals, models
+                    views.append((feasible, self._totals(feasible)))
+        order, good = self._state.index(NodeOrder).rows, self._good
+        window = window_size(self._state.nodes.count, self._framework.profile.percentage_of_nodes_to_score)
+        if all(surely_good(order, *view, good, window) for view in views):
+            return totals, []
+        return totals, [WindowModel(order, *view, good, window) for view in views]
 
     def _totals(self, feasible: Mask) -> Ints:
-        rows, totals = np.flatnonzero(feasible), np.zeros(len(feasible), np.int64)
+        rows, totals = self._framework.rows_of(feasible), np.zeros(len(feasible), np.int64)
         totals[rows] = self._framework.totals(self._pod, rows)
         return totals
-
-    def _model(self, feasible: Mask, totals: Ints) -> WindowModel:
-        window = window_size(self._state.nodes.count, self._framework.profile.percentage_of_nodes_to_score)
-        return WindowModel(self._state.index(NodeOrder).rows, feasible, totals, self._good, window)

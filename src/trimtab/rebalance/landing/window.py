@@ -51,6 +51,17 @@ class NodeOrder(Index):
         return self._rows
 
 
+def surely_good(order: Rows, feasible: Mask, totals: Ints, good: Mask, window: int) -> bool:
+    """True only if a `WindowModel` would have a confidence of 1, and far quicker to tell: every stretch of `window`
+    nodes has a good one that outranks all the bad ones. A window spans at least that many."""
+    bad = totals.take((feasible > good).nonzero()[0], mode="clip")
+    if not len(bad):
+        return True
+    winners = ((totals > bad.item(bad.argmax())) & feasible).take(order, mode="clip").tobytes()
+    width = min(window, len(order))
+    return bytes(width) not in winners + winners[:width]
+
+
 class WindowModel:
     """The good nodes against the others, in every window that kube-scheduler might score."""
 
