@@ -4,7 +4,7 @@ A template lacks what admission adds, such as sidecars and default requests. So 
 """
 
 from collections.abc import Collection, Iterable
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -25,6 +25,8 @@ from trimtab.workloads.replicas import ordinal_of
 
 NamedT = TypeVar("NamedT", bound=Container | Volume)
 
+_MOST_SPECS = 256
+"""One move asks about the same spec several times."""
 _WHOLE_POD = "/"
 """Stands among the containers' names for the pod's own resources."""
 
@@ -43,9 +45,7 @@ def from_template(state: ClusterState, pod: Pod) -> Pod:
         made = _modelled_on(pod, model) if model else pod if held_back else _revised(state, pod, template)
         made = replace(made, labels=shared_labels({**made.labels, REVISION: revision}))
     elif not isinstance(owner, StatefulSet) and not owner.controller:
-        # Its template may have been edited. No revision tells that from admission, so the pod's own affinity stands.
-        edited = _with_rules(pod.spec, template.spec)
-        made = _with_spec(pod, _with_rules(edited, replace(pod.spec, node_selector=None)))
+        made = _with_spec(pod, _after_edits(pod.spec, template.spec))
     if held_back and (revision != owner.status.update_revision or _has_unseen_change(owner)):
         return made  # the template is of a later revision
     return _before_resize(state, made, template.spec)
@@ -122,6 +122,13 @@ def _revised(state: ClusterState, pod: Pod, template: WorkloadTemplate) -> Pod:
     return made.with_spec(priority=old.priority) if same_class else made
 
 
+@lru_cache(_MOST_SPECS)
+def _after_edits(spec: PodSpec, template: PodSpec) -> PodSpec:
+    """The template may have been edited. No revision tells that from admission, so the pod's own affinity stands."""
+    edited = _with_rules(spec, template)
+    return spec if edited is spec else _with_rules(edited, replace(spec, node_selector=None))
+
+
 def _with_rules(old: PodSpec, new: PodSpec) -> PodSpec:
     """With the template's rules on where to run, for each kind of rule that it has."""
     was, now, none = old.affinity, new.affinity, Affinity()
@@ -153,10 +160,9 @@ def _over(old: Resources, new: Resources) -> Resources:
 
 def _before_resize(state: ClusterState, pod: Pod, template: PodSpec) -> Pod:
     """With the template's requests. Where every replica asks for more, admission may have raised them."""
-    written, running = _sizes(template), _sizes(pod.spec)
-    changed = [name for name in written if name in running and _differs(running[name], written[name])]
-    if not changed:
+    if not (changed := _resized_parts(pod.spec, template)):
         return pod
+    written, running = _sizes(template), _sizes(pod.spec)
     revision = pod.labels.get(REVISION)
     specs = {pod.spec, *(each.spec for each in state.replicas_of(pod) if each.labels.get(REVISION) == revision)}
     replicas = [_sizes(spec) for spec in specs]
@@ -168,6 +174,12 @@ def _before_resize(state: ClusterState, pod: Pod, template: PodSpec) -> Pod:
     )
     spec = replace(pod.spec, containers=containers, init_containers=init_containers, resources=running[_WHOLE_POD])
     return _with_spec(pod, spec)
+
+
+@lru_cache(_MOST_SPECS)
+def _resized_parts(spec: PodSpec, template: PodSpec) -> tuple[str, ...]:
+    written, running = _sizes(template), _sizes(spec)
+    return tuple(name for name in written if name in running and _differs(running[name], written[name]))
 
 
 def _at_creation(running: Resources, written: Resources, replicas: Collection[Resources]) -> Resources:
