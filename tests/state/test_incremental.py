@@ -1,6 +1,7 @@
 """Whatever has happened to a state and its caches, it answers as one built afresh from the same objects."""
 
 import random
+from collections import Counter
 from contextlib import ExitStack
 
 import numpy as np
@@ -18,6 +19,7 @@ from trimtab.objects.pod import Pod
 from trimtab.placement.scheduler import Scheduler
 from trimtab.state.budgets import Budgets
 from trimtab.state.cluster import ClusterState
+from trimtab.state.pod_counts import PodCounts
 
 NODES, CLAIMS, PODS, PROBES = 7, 6, 14, 10
 CONFIG = scheduler_config(*RandomCluster(random.Random(0), NODES, CLAIMS).profiles())
@@ -148,6 +150,7 @@ class History:
         for hold in self.holds.values():
             fresh.hold(hold)
         assert contents(self.state) == contents(fresh)
+        assert classes(self.state) == classes(fresh) == occupants_by_class(fresh)
         assert answers(self.scheduler, self.probes) == answers(Scheduler(fresh, CONFIG), self.probes)
 
 
@@ -168,6 +171,19 @@ def contents(state):
         "replicas": {key: {each.key: each for each in state.replicas_of(pod)} for key, pod in state.pods.items()},
         "budgets": {key: state.index(Budgets).covering(pod) for key, pod in state.pods.items()},
     }
+
+
+def classes(state):
+    return {
+        (each.namespace, each.labels, each.spec, each.terminating, state.nodes.names[row]): count
+        for each in state.index(PodCounts).classes
+        for row, count in each.rows.items()
+    }
+
+
+def occupants_by_class(state):
+    pods = (pod for pod in state.pods.values() if pod.node_name and not pod.finished)
+    return Counter((pod.namespace, pod.labels, pod.spec, pod.terminating, pod.node_name) for pod in pods)
 
 
 def answers(scheduler, probes):

@@ -1,6 +1,6 @@
 """How many pods that match a selector are on each node."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 import msgspec
@@ -55,10 +55,9 @@ class PodCounts(Index):
                 hosts[pod.namespace, pod.labels, pod.spec, pod.terminating].append(pod.node_name)
         row_of = self.state.nodes.row_of
         for key, names in hosts.items():
-            rows = self._open(key).rows
-            for name in names:
-                row = row_of[name]
-                rows[row] = rows[row] + 1 if row in rows else 1
+            rows = self._open(key).rows = dict.fromkeys(map(row_of.__getitem__, names), 1)
+            if len(rows) < len(names):
+                rows.update(Counter(map(row_of.__getitem__, names)))
 
     @property
     def classes(self) -> Collection[PodClass]:

@@ -14,6 +14,7 @@ from trimtab.rebalance.guards.autoscalers import is_being_deleted
 from trimtab.rebalance.guards.context import GuardContext, MoveCandidate
 from trimtab.rebalance.plan import Blocked, Cause
 from trimtab.state.cluster import ClusterState
+from trimtab.state.pod_counts import PodCounts
 from trimtab.workloads.owners import top_owner
 
 _MISSES_COUNT_FOR = 1800.0
@@ -122,19 +123,22 @@ def _could_never_fit(scheduler: Scheduler, pod: Pod) -> bool:
 
 
 def active_pods(context: GuardContext) -> int:
-    return sum(not (pod.finished or pod.terminating) for pod in context.state.pods.values())
+    state = context.state
+    placed = sum(sum(each.rows.values()) for each in state.index(PodCounts).classes if not each.terminating)
+    if len(state.pods) == sum(map(len, state.occupants.values())):
+        return placed
+    return placed + sum(not (pod.finished or pod.terminating) for pod in state.pods.values() if not pod.node_name)
 
 
 def _count_unsettled(state: ClusterState, recently: float) -> int:
     """By columns, since it is asked again before each eviction."""
     nodes = state.nodes
-    just_back = nodes.column("came back", _came_back_at).where(lambda at: at is not None and at > recently)
-    unsettled = nodes.present & (~nodes.ready | just_back)
-    closed = nodes.unschedulable | nodes.flag("being deleted", is_being_deleted)
-    draining = (
-        not all(map(belongs_to_node, state.pods_on(row))) for row in np.flatnonzero(closed & ~unsettled).tolist()
-    )
-    return int(unsettled.sum()) + sum(draining)
+    unsettled, came_back = nodes.present > nodes.ready, nodes.column("came back", _came_back_at)
+    if len(came_back.values) > 1:
+        unsettled |= came_back.where(lambda at: at is not None and at > recently)
+    closed = nodes.flag("closed", lambda node: node.unschedulable or is_being_deleted(node))
+    draining = (not all(map(belongs_to_node, state.pods_on(row))) for row in (closed > unsettled).nonzero()[0].tolist())
+    return int(np.count_nonzero(unsettled)) + sum(draining)
 
 
 def _came_back_at(node: Node) -> float | None:
