@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -62,8 +63,7 @@ class StrategyContext:
 
     def pods(self) -> Iterator[Pod]:
         """The pods that hold room on `nodes`, node by node."""
-        for row in np.flatnonzero(self.nodes).tolist():
-            yield from self.state.pods_on(row)
+        return chain.from_iterable(map(self.state.pods_on, np.flatnonzero(self.nodes).tolist()))
 
     @cached_property
     def landings(self) -> LandingCheck:
@@ -109,7 +109,7 @@ class Strategy:
             full = (limit.overfilled(moved, once_gone=once_gone) & self.context.nodes for limit in each.limits(self))
             for mask in (each.objection(self, moved), *full):
                 if mask is not None:  # several profiles may run one strategy
-                    violating[each.name] = mask | violating.get(each.name, False)
+                    violating[each.name] = mask | violating[each.name] if each.name in violating else mask
         return violating
 
     def conclude(self) -> None:
@@ -132,5 +132,5 @@ class Strategy:
 
 def outside(nodes: Mask, violating: dict[str, Mask]) -> Mask:
     for mask in violating.values():
-        nodes = nodes & ~mask
+        nodes = nodes > mask  # `& ~mask` in one pass
     return nodes

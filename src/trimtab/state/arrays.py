@@ -122,6 +122,15 @@ class Tally:
         return len(self.rows) >= max(self._DENSE_FROM, size // self._ROWS_PER_COUNT)
 
 
+class DenseTally(Tally):
+    """Always keeps its array. For the few that are read whole after every change."""
+
+    __slots__ = ()
+
+    def _is_large(self, size: int) -> bool:
+        return True
+
+
 def drop_empty(tallies: dict[str, Tally]) -> None:
     for key in [key for key, tally in tallies.items() if not tally]:
         del tallies[key]

@@ -1,6 +1,7 @@
 """Which pods to take off a hot node, counting the moves that it takes to make room for them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from operator import le
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from trimtab.objects.pod import Pod
 from trimtab.rebalance.guards.protections import PREFER_NO_EVICTION
 from trimtab.rebalance.search.chains import ChainSearch
-from trimtab.rebalance.search.cover import cheapest_cover
+from trimtab.rebalance.search.cover import cheapest_cover, fewest
 from trimtab.rebalance.search.layout import Layout, Relocation
 from trimtab.rebalance.utilization.thresholds import Thresholds
 from trimtab.state.arrays import Mask
@@ -38,6 +39,9 @@ class CoolingSearch:
         self._steps: dict[str, list[Relocation]] = {}
         self._doubted: set[str] = set()
         self._amounts: dict[str, list[int]] = {}
+        self._reliefs: defaultdict[Thresholds, dict[str, int]] = defaultdict(dict)
+        self._has_room: set[str] = set()
+        """The pods for which some node has had room since the last move."""
         self._roomy: int | None = None
         """A node that had room for the last pod, and so most likely has for the next."""
 
@@ -47,20 +51,30 @@ class CoolingSearch:
         self._chains.budget = min(max(self._budget, self.layout.work + _WORK_A_NODE), self.layout.work + _MOST_A_NODE)
         self._steps.clear()
         self._amounts.clear()
+        self._reliefs.clear()
+        self._has_room.clear()
 
     def moved(self, pods: Sequence[Pod]) -> None:
         self.layout.refresh(pods)
+        self._has_room.clear()
         self._steps.clear()
+
+    def reliefs(self, threshold: Thresholds, pods: Sequence[Pod]) -> list[int]:
+        """What each pod takes off the node. They are asked for again after every move and refusal."""
+        known, of = self._reliefs[threshold], threshold.utilization.of
+        return [known.get(pod.key) or known.setdefault(pod.key, of(pod)) for pod in pods]
 
     def cheapest(self, pods: Sequence[Pod], excess: Excess) -> Cooling:
         """Ties go to the earlier pod. A pod is taken to need no room made until it is chosen: most never are."""
-        shares = np.array([[each.utilization.of(pod) / amount for pod in pods] for each, amount in excess]).T
-        extra = np.array([_RELUCTANCE * (PREFER_NO_EVICTION in pod.annotations) for pod in pods])
-        costs = extra + np.array([self._moves(pod) if pod.key in self._steps else 1 for pod in pods], float)
-        while chosen := cheapest_cover(shares, costs):
-            hoped = costs[chosen].sum()
-            costs[chosen] = extra[chosen] + [self._moves(pods[index]) for index in chosen]
-            if costs[chosen].sum() == hoped:
+        shares = [[relief / amount for relief in self.reliefs(each, pods)] for each, amount in excess]
+        extra = [_RELUCTANCE if PREFER_NO_EVICTION in pod.annotations else 0 for pod in pods]
+        known = self._steps
+        costs = [more + (self._moves(pod) if pod.key in known else 1) for pod, more in zip(pods, extra, strict=True)]
+        while chosen := _cover(shares, costs):
+            hoped = sum([costs[index] for index in chosen])
+            for index in chosen:
+                costs[index] = extra[index] + self._moves(pods[index])
+            if sum([costs[index] for index in chosen]) == hoped:
                 return Cooling(float(hoped), [pods[index] for index in chosen])
         return Cooling(math.inf, [])
 
@@ -95,6 +109,7 @@ class CoolingSearch:
                 self._chains.move(layout.slot_of[pod.key], self._among, _MOST_CLEARED)
             layout.reserved += layout.steps
         layout.refresh()
+        self._has_room.clear()
 
     def _moves(self, pod: Pod) -> float:
         layout = self.layout
@@ -109,8 +124,19 @@ class CoolingSearch:
 
     def _finds_room(self, pod: Pod) -> bool:
         layout = self.layout
+        if pod.key in self._has_room:
+            return True
         amounts = self._amounts.get(pod.key) or self._amounts.setdefault(pod.key, layout.amounts_of(pod))
         if self._roomy is None or not all(map(le, amounts, layout.room[:, self._roomy].tolist())):
             rows = np.flatnonzero(layout.has_room(np.array(amounts, float)) & self._among)
             self._roomy = int(rows[-1]) if len(rows) else None
+        if self._roomy is not None:
+            self._has_room.add(pod.key)
         return self._roomy is not None
+
+
+def _cover(shares: list[list[float]], costs: list[float]) -> list[int]:
+    """`shares` has a list for each need. The usual case needs no arrays."""
+    if len(shares) == 1 and costs.count(1) == len(costs):
+        return fewest(shares[0])
+    return cheapest_cover(np.array(shares).T, np.array(costs, float))

@@ -16,7 +16,7 @@ def cheapest_cover(shares: Floats, costs: Floats) -> list[int]:
     Ties go to the earlier pod.
     """
     if shares.shape[1] == 1 and (costs == 1).all():
-        return _fewest(shares[:, 0].tolist())
+        return fewest(shares[:, 0].tolist())
     costs, left = costs.copy(), np.ones(shares.shape[1])
     taken, spent, best, least = list[int](), 0.0, list[int](), math.inf
     while len(costs) and spent + costs.min() < least:
@@ -31,11 +31,12 @@ def cheapest_cover(shares: Floats, costs: Floats) -> list[int]:
     return best
 
 
-def _fewest(shares: list[float]) -> list[int]:
+def fewest(shares: list[float]) -> list[int]:
     """The same answer for one need and equal costs, which is the usual case, in a tenth of the time."""
     largest, left = sorted(range(len(shares)), key=shares.__getitem__, reverse=True), 1.0
     for count, index in enumerate(largest):
         if shares[index] >= left - _ROUNDING:
-            return [*largest[:count], min(each for each in largest[count:] if shares[each] >= left - _ROUNDING)]
+            enough = left - _ROUNDING
+            return [*largest[:count], min([each for each in largest[count:] if shares[each] >= enough])]
         left -= shares[index]
     return []

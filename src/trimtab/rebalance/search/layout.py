@@ -60,7 +60,7 @@ class Layout:
         self._departed: list[Pod] = []
         self.reserved: list[Relocation] = []
         """Room that is kept for moves of a later plan."""
-        self.room: Floats = np.zeros(0)
+        self.room: Floats = np.zeros((len(self.limits), self.state.nodes.size))
         self.refresh()
         self.scale: Floats = 1 / np.array([max(each.most.max(initial=1), 1) for each in self.limits], float)
         """Makes amounts of different limits comparable."""
@@ -114,7 +114,8 @@ class Layout:
 
     def refresh(self, moved: Sequence[Pod] = ()) -> None:
         """Takes in the moves that the planner has accepted."""
-        self.room = np.array([each.most - each.utilization.once_gone for each in self.limits], float)
+        for index, each in enumerate(self.limits):
+            self.room[index] = each.most - each.utilization.once_gone
         for slot, row in self.reserved:
             self.room[:, row] -= self.amounts[:, slot]
         self._departed += moved

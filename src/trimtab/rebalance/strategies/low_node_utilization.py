@@ -25,6 +25,8 @@ _LEAST_RELIEF = 0.1
 """Where load that can't move keeps a node hot anyway, a pod goes only if it takes this share of the excess."""
 _PACKED = 0.75
 """Room is scarce in a cluster that has more than this share of its CPU or memory requested."""
+_BARELY_ENOUGH, _TOO_LITTLE = 1, 2
+"""How far a pod goes to cool its node. One that also brings it under the limit for a destination is 0."""
 _NEEDS = "would stay at or under its targets"
 
 
@@ -44,6 +46,7 @@ class LowNodeUtilization(Strategy):
             for key, utilization in utilizations.items()
             if utilization
         ]
+        self._limits = [SumLimit(each.key, each.utilization, each.limit) for each in self._thresholds]
         if len(self._thresholds) < len(utilizations):
             self._nodes[:] = False
             self._note_missing_metric()
@@ -88,11 +91,13 @@ class LowNodeUtilization(Strategy):
 
     def violating_nodes(self, pod: Pod) -> Mask:
         """Load that can't be seen can't be shown to stay under its target."""
-        overfilled = [limit.overfilled(pod) for limit in self.limits(self)]
-        return np.asarray(self.context.nodes & np.any([~self._nodes, *overfilled], axis=0))
+        violating = ~self._nodes
+        for limit in self._limits:
+            violating |= limit.overfilled(pod)
+        return self.context.nodes & violating
 
     def limits(self, mover: Strategy) -> list[SumLimit]:
-        return [SumLimit(each.key, each.utilization, each.limit) for each in self._thresholds]
+        return self._limits
 
     def objection(self, mover: Strategy, pod: Pod) -> Mask:
         return self.context.nodes & ~self._nodes
@@ -128,7 +133,7 @@ class LowNodeUtilization(Strategy):
         self._note_each(notes)
 
     def _any(self, test: Callable[[Thresholds], Mask]) -> Mask:
-        found = np.zeros_like(self._nodes)
+        found = np.zeros(len(self._nodes), bool)
         for threshold in self._thresholds:
             found |= test(threshold)
         return found
@@ -186,12 +191,8 @@ class LowNodeUtilization(Strategy):
         return [pod for pod in pods if admitted(pod.namespace) and not pod.synthetic and self.movable(pod)]
 
     def _fault(self, row: int) -> str:
-        level = self._as_source
-        over = [
-            threshold.describe(level(threshold), row, threshold.target)
-            for threshold in self._thresholds
-            if threshold.over(level(threshold))[row]
-        ]
+        levels = ((threshold, self._as_source(threshold)) for threshold in self._thresholds)
+        over = [each.describe(level, row, each.target) for each, level in levels if each.is_over(level, row)]
         return f"{self.state.nodes.names[row]} is hot on {' and '.join(over)}"
 
     def _cool(self, row: int, notes: list[str]) -> Proposals:
@@ -201,8 +202,8 @@ class LowNodeUtilization(Strategy):
         ranks = {pod.key: importance(pod) for pod in pods}
         allowed = self._args.eviction_limits.node
         name, (excess, why, room) = self.state.nodes.names[row], self._assess(row)
-        queue = self._best_first(row, excess, pods, ranks)
         (search := self._search).begin_node()
+        queue = self._best_first(row, excess, pods, ranks)
         next_best: Cooling | None = None
         while queue and self._taken[name] != allowed and _worth_going_on(excess, queue):
             cheapest, next_best = next_best or search.cheapest(queue, excess), None
@@ -247,8 +248,10 @@ class LowNodeUtilization(Strategy):
 
     def _past_node_limit(self, chain: list[Proposal]) -> Pod | None:
         """A pod that `evictionLimits.node` does not let make room."""
-        allowed, taken = self._args.eviction_limits.node, Counter(each.pod.node_name for each in chain)
-        over = (name for name in taken if allowed is not None and self._taken[name] + taken[name] > allowed)
+        if (allowed := self._args.eviction_limits.node) is None:
+            return None
+        taken = Counter(each.pod.node_name for each in chain)
+        over = (name for name in taken if self._taken[name] + taken[name] > allowed)
         name = next(over, None)
         return next((each.pod for each in chain if each.pod.node_name == name), None)
 
@@ -265,7 +268,7 @@ class LowNodeUtilization(Strategy):
         excess = [
             (threshold, int(level[row] - threshold.ceiling[row]))
             for threshold, level in levels.items()
-            if threshold.over(level)[row]
+            if threshold.is_over(level, row)
         ]
         room = self._nodes & ~self._any(lambda threshold: threshold.over(threshold.utilization.as_destination))
         return excess, self._fault(row), room
@@ -274,21 +277,27 @@ class LowNodeUtilization(Strategy):
         self, row: int, excess: Excess, pods: list[Pod], ranks: dict[str, tuple[float, int, bool]]
     ) -> list[Pod]:
         """First the pods that cool the node alone, least important and smallest first; then the largest."""
-        needs = [
-            (threshold.utilization.of, amount, amount + int(threshold.ceiling[row] - threshold.limit[row]))
-            for threshold, amount in excess
-        ]
+        if not excess:
+            return []
+        # One pass over the pods for each key: a node is hot on one or two, and has dozens of pods.
+        stages, totals, useful = [0] * len(pods), [0.0] * len(pods), [0.0] * len(pods)
+        for threshold, amount in excess:
+            amply = amount + threshold.ceiling.item(row) - threshold.limit.item(row)
+            for index, relief in enumerate(self._search.reliefs(threshold, pods)):
+                share = relief / amount
+                totals[index] += share
+                useful[index] += share if share < 1 else 1
+                if share < 1:
+                    stages[index] = _TOO_LITTLE
+                elif relief < amply and not stages[index]:
+                    stages[index] = _BARELY_ENOUGH
         ranked: list[tuple[tuple[object, ...], Pod]] = []
-        for pod in pods:
-            shares = [relief(pod) / amount for relief, amount, _ in needs]
-            if not any(shares):
-                continue
-            prefers_to_stay = PREFER_NO_EVICTION in pod.annotations
-            if min(shares) < 1:
-                ranked.append(((prefers_to_stay, 2, -sum([min(share, 1) for share in shares]), ranks[pod.key]), pod))
-            else:
-                barely = any(relief(pod) < amply for relief, _, amply in needs)
-                ranked.append(((prefers_to_stay, int(barely), ranks[pod.key], sum(shares)), pod))
+        for pod, stage, total, used in zip(pods, stages, totals, useful, strict=True):
+            if total:
+                stays, rank = PREFER_NO_EVICTION in pod.annotations, ranks[pod.key]
+                ranked.append(
+                    ((stays, stage, -used, rank) if stage == _TOO_LITTLE else (stays, stage, rank, total), pod)
+                )
         return [pod for _, pod in sorted(ranked, key=itemgetter(0))]
 
 

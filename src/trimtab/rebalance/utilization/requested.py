@@ -11,7 +11,7 @@ import numpy as np
 from trimtab.objects.pod import Pod
 from trimtab.objects.pod_spec import PodSpec
 from trimtab.objects.requests import requests_of
-from trimtab.state.arrays import Floats, Ints, Mask, Tally
+from trimtab.state.arrays import DenseTally, Floats, Ints, Mask, Tally
 from trimtab.state.cluster import ClusterState, Index
 from trimtab.state.pod_counts import PodCounts
 
@@ -54,7 +54,7 @@ class SumLimit(NamedTuple):
     def overfilled(self, pod: Pod, *, once_gone: bool = False) -> Mask:
         amount = self.utilization.of(pod)
         levels = self.utilization.once_gone if once_gone else self.utilization.as_destination
-        return np.asarray((levels + amount > self.most) & (amount > 0))
+        return levels + amount > self.most if amount > 0 else np.zeros(len(levels), bool)
 
 
 class _TerminatingRequests(Index):
@@ -62,7 +62,7 @@ class _TerminatingRequests(Index):
 
     def __init__(self, state: ClusterState) -> None:
         super().__init__(state)
-        self.by_resource: defaultdict[str, Tally] = defaultdict(Tally)
+        self.by_resource: defaultdict[str, Tally] = defaultdict(DenseTally)
 
     def fill(self) -> None:
         counts = self.state.index(PodCounts)

@@ -31,13 +31,17 @@ class Thresholds:
         """The most that a node may carry and not be hot."""
         if self._whole:
             self.ceiling = np.ceil(utilization.capacity * ((int(self.target) + 1) / 100) - 1e-6).astype(np.int64) - 1
+        self._hot_above = np.where(utilization.capacity > 0, self.ceiling, np.iinfo(np.int64).max)
 
     def percent(self, amounts: Ints) -> Floats:
         exact = percent(amounts, self.utilization.capacity)
         return np.floor(exact + 1e-9) if self._whole else exact
 
     def over(self, amounts: Ints) -> Mask:
-        return np.asarray((amounts > self.ceiling) & (self.utilization.capacity > 0))
+        return amounts > self._hot_above
+
+    def is_over(self, amounts: Ints, row: int) -> bool:
+        return bool(amounts.item(row) > self._hot_above.item(row))
 
     def under(self, amounts: Ints) -> Mask:
         return np.asarray(self.percent(amounts) <= self.low + self._slack)
