@@ -26,7 +26,6 @@ bench: $(VENV)/.dev
 	$(VENV)/bin/python -m benchmarks.throughput
 	$(VENV)/bin/python -m benchmarks.large_cluster $(if $(DESCHEDULER),--descheduler "$(DESCHEDULER)")
 	$(VENV)/bin/python -m benchmarks.audit
-	$(VENV)/bin/python -m benchmarks.first_list
 	$(VENV)/bin/python -m benchmarks.churn
 
 $(VENV)/bin/python:

@@ -1,20 +1,28 @@
 """kube-scheduler and Trimtab in turn, each on a new API server where all the pods are already pending.
 
-python -m benchmarks.throughput [--nodes N] [--pods N] [--scheduler NAME]... [WORKLOAD...]
+python -m benchmarks.throughput [--nodes N] [--pods N] [--runs N] [--scheduler NAME]... [WORKLOAD...]
+
+The scheduler `ceiling` binds without deciding anything or writing events. That is all that the API server can take.
 """
 
+import asyncio
 import time
-from itertools import islice
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice, product
+from statistics import median
 from typing import NamedTuple
 
 import click
 
 from benchmarks import live, workloads
 from benchmarks.device_workload import device_workload
+from trimtab.kube.auth.kubeconfig import load_connection
+from trimtab.kube.client import ApiClient
 
 SIZES = {"basic": (5000, 5000), "spread": (5000, 5000), "anti": (5000, 2000), "mixed": (5000, 10_000)}
 SIZES["devices"] = (500, 2500)
 SCHEDULERS = ("kube-scheduler", "trimtab")
+RUNNERS = ("ceiling", *SCHEDULERS)
 _NODE_CPU = 4
 _EVENTS = "/apis/events.k8s.io/v1/namespaces/default/events"
 _QUIET_SECONDS = 10
@@ -66,7 +74,28 @@ def broken_claims(cluster):
     return sorted(broken)
 
 
+async def bind_blindly(kubeconfig, names, nodes):
+    async with ApiClient(load_connection(kubeconfig), qps=-1) as api:
+        bodies = ({"metadata": {"name": name}, "target": {"name": f"n{at % nodes}"}} for at, name in enumerate(names))
+        await asyncio.gather(*(api.create(f"{live.PODS}/{each['metadata']['name']}/binding", each) for each in bodies))
+
+
+def measure_ceiling(workload, nodes, pods):
+    with live.new_cluster() as cluster, ThreadPoolExecutor() as pool:
+        populate(cluster, workload, nodes, pods)
+        names = list(cluster.placements())
+        time.sleep(2)  # for the API server's caches to catch up
+        bindings = live.pod_events(cluster, live.pod_version(cluster), "ADDED", "spec.nodeName!%3D")
+        pool.submit(asyncio.run, bind_blindly(cluster.kubeconfig, names, nodes))
+        first, *_, last = (time.monotonic() for _ in islice(bindings, pods))
+        bindings.close()
+    click.echo(f"{workload}, {nodes:,} nodes, {pods:,} pods, ceiling: {(pods - 1) / (last - first):,.0f} pods/s")
+    return Result((pods - 1) / (last - first), 0, 0)
+
+
 def measure(workload, nodes, pods, scheduler):
+    if scheduler == "ceiling":
+        return measure_ceiling(workload, nodes, pods)
     with live.new_cluster() as cluster:
         populate(cluster, workload, nodes, pods)
         time.sleep(2)  # for the API server's caches to catch up
@@ -88,19 +117,28 @@ def measure(workload, nodes, pods, scheduler):
     return result
 
 
+def compare(workload, medians):
+    click.echo(f"{workload}, medians: " + ", ".join(f"{name} {each.rate:,.0f}/s" for name, each in medians.items()))
+    if (ours := medians.get("trimtab")) and (theirs := medians.get("kube-scheduler")):
+        rate, cpu, memory = (our / their for our, their in zip(ours, theirs, strict=True))
+        click.echo(f"{workload}: {rate:.1f} times the rate, {cpu:.2f} of the CPU, {memory:.2f} of the memory")
+    if ours and "ceiling" in medians:
+        click.echo(f"{workload}: {ours.rate / medians['ceiling'].rate:.0%} of the ceiling")
+
+
 @click.command(help=__doc__)
 @click.option("--nodes", type=click.IntRange(3), help="Default: the workload's own.")
 @click.option("--pods", type=click.IntRange(2), help="Default: the workload's own. They must all fit.")
-@click.option("--scheduler", "schedulers", type=click.Choice(SCHEDULERS), multiple=True, default=SCHEDULERS)
+@click.option("--runs", type=click.IntRange(1), default=3, show_default=True, help="Of each, taken in turn.")
+@click.option("--scheduler", "schedulers", type=click.Choice(RUNNERS), multiple=True, default=RUNNERS)
 @click.argument("names", nargs=-1, type=click.Choice(list(SIZES)))
-def main(nodes, pods, schedulers, names):
+def main(nodes, pods, runs, schedulers, names):
     for workload in names or SIZES:
         size = nodes or SIZES[workload][0], pods or SIZES[workload][1]
-        results = {scheduler: measure(workload, *size, scheduler) for scheduler in schedulers}
-        if len(results) == len(SCHEDULERS):
-            pairs = zip(results["trimtab"], results["kube-scheduler"], strict=True)
-            rate, cpu, memory = (ours / theirs for ours, theirs in pairs)
-            click.echo(f"{workload}: {rate:.1f} times the rate, {cpu:.2f} of the CPU, {memory:.2f} of the memory")
+        results = {scheduler: [] for scheduler in schedulers}
+        for _, scheduler in product(range(runs), schedulers):
+            results[scheduler].append(measure(workload, *size, scheduler))
+        compare(workload, {name: Result(*map(median, zip(*each, strict=True))) for name, each in results.items()})
 
 
 if __name__ == "__main__":

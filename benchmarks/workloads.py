@@ -58,15 +58,20 @@ def replica_sets(node_count, realistic=False):
     return made
 
 
-def running(node_count, owners, realistic=False):
-    """Ready pods of `replica_sets`, thrown at random. One node in ten is crowded, and one in ten nearly empty."""
+def running(node_count, owners, realistic=False, only=None):
+    """Ready pods of `replica_sets`, thrown at random. One node in ten is crowded, and one in ten nearly empty.
+
+    `only` picks some of them by name.
+    """
     hosts = [number for number in range(node_count) for _ in range({0: 55, 1: 5}.get(number % 10, PODS_PER_NODE))]
     random.Random(0).shuffle(hosts)
     applications = [application(owner["metadata"]["name"]) for owner in owners]
     for number, host in enumerate(hosts):
         owner, shared = owners[number % len(owners)], applications[number % len(owners)]
-        pod = manifests.pod(f"{owner['metadata']['name']}-{number}", on=f"n{host}", owner=owner, **shared)
-        yield realism.add_to_pod(pod, number) if realistic else pod
+        name = f"{owner['metadata']['name']}-{number}"
+        if only is None or name in only:
+            pod = manifests.pod(name, on=f"n{host}", owner=owner, **shared)
+            yield realism.add_to_pod(pod, number) if realistic else pod
 
 
 def _replica_set(name, shared, replicas):
