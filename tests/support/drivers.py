@@ -26,7 +26,7 @@ from trimtab.kube.errors import ApiError
 from trimtab.kube.events import EventRecorder
 from trimtab.objects.pod import Pod
 from trimtab.placement.scheduler import Scheduler
-from trimtab.rebalance.execution.commands import Evict, Resync
+from trimtab.rebalance.execution.commands import Evict, Reserve, Resync
 from trimtab.rebalance.execution.executor import Executor
 from trimtab.rebalance.history import decode_history, encode_history
 from trimtab.rebalance.landing.steering import is_tainted
@@ -84,6 +84,13 @@ def _nothing(*_):
     pass
 
 
+class _DriverWithPlaceholders(SimulatedDriver):
+    """The simulator binds a replacement at once, and so needs none. A test takes its time."""
+
+    def _apply(self, command):
+        return self._room.carry_out(command) if isinstance(command, Reserve) else super()._apply(command)
+
+
 class Simulated(_Harness):
     async def open(self, manifests):
         self._clock, self.state, self._uids = SimulatedClock(time.time()), state_of([]), itertools.count()
@@ -111,11 +118,13 @@ class Simulated(_Harness):
         self.state.put(replace(pod, phase="Running", ready=True))
 
     async def restart(self, history):
+        for key in [key for key in self.state.pods if key.endswith("+")]:
+            self.state.remove(self.state.pods[key])
         self.state.holds.clear()
         self.state.promised.clear()
         scheduler = Scheduler(self.state, scheduler_config())
         scorer = Scorer(self.state, TrueLoad(), {})
-        self._driver = SimulatedDriver(scheduler, self.policy, self.mode, self._clock, self._plane, scorer)
+        self._driver = _DriverWithPlaceholders(scheduler, self.policy, self.mode, self._clock, self._plane, scorer)
         self._record(self._driver.executor)
         self.executor.load(history and decode_history(encode_history(history)))
         self._driver.sweep()

@@ -103,4 +103,6 @@ class Recheck:
             if good.any() and not (good := good & ~spot).any():
                 return Blocked(Cause.CLUSTER_CHANGED, LAST_OFF_SPOT)
         landing = landings.check(pod, good, lambda _: "the room that was planned for it is gone", eviction.method)
-        return landing._replace(good=planned.good) if isinstance(landing, Landing) else landing
+        if isinstance(landing, Blocked):
+            return landing
+        return landing._replace(good=planned.good, spare=planned.spare if landing.certainty == "predicted" else 0)

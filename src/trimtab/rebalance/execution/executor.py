@@ -199,7 +199,7 @@ class Executor:
     def _proceed(self) -> float:
         """Takes the next move one phase on, if it is its turn. Returns when to try again."""
         now, queue, outbox = self._now, self._queue, self._outbox
-        if (until := queue.awaited_until(now)) > now:
+        if (until := queue.bindings.until(now)) > now:
             return until
         for move in [each for each, undo in outbox.undo.items() if isinstance(undo, c.SetTaints)]:
             if move not in queue.waiting:  # the wait for its binding has run out

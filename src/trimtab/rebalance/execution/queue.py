@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from enum import Enum, auto
 
+from trimtab.rebalance.execution.binding_waits import BindingWaits
 from trimtab.rebalance.execution.commands import Unhold
 from trimtab.rebalance.execution.outbox import Outbox
 from trimtab.rebalance.execution.phases import old_pod
@@ -41,10 +42,7 @@ class MoveQueue:
         self._not_made: set[MoveId] = set()
         self._not_left: set[str] = set()
         self._unplanned_landings: dict[MoveId, str] = {}
-        self._awaited: tuple[MoveId, float, float] | None = None
-        """The move whose binding holds the others up, since when, and for how long."""
-        self._longest_expired_wait = 0.0
-        """The longest wait for a binding that has run out. The plan does not wait that briefly again."""
+        self.bindings = BindingWaits(tracker)
 
     @property
     def avoid(self) -> set[str]:
@@ -85,7 +83,7 @@ class MoveQueue:
     def turn_at(self, eviction: Eviction, now: float) -> float:
         """Evictions overlap, unless what comes of one could change what is right for the next."""
         steering = STEERING[eviction.landing.certainty]
-        if self._awaited and (until := self.awaited_until(now)) > now:
+        if (until := self.bindings.until(now, eviction)) > now:
             return until
         if len(self.unanswered) >= _MOST_UNANSWERED or any(
             _conflict(eviction, each) for each in self.unanswered.values()
@@ -98,31 +96,17 @@ class MoveQueue:
     def against_steering(self) -> Blocked | None:
         """Ask once it is the turn of an exclusive move."""
         if (
-            self._longest_expired_wait >= self._tracker.settings.moves.landing_timeout
+            self.bindings.longest_expired >= self._tracker.settings.moves.landing_timeout
             or self._unbound_until() > -math.inf
         ):
             return Blocked(Cause.STEERING, "an earlier replacement was not bound in time, so nothing more is steered")
         return None
 
-    def awaited_until(self, now: float) -> float:
-        """When the present wait for a binding ends at the latest; `now` if there is none."""
-        if self._awaited:
-            awaited, since, seconds = self._awaited
-            move = self._tracker.moves.get(awaited)
-            if move and move.awaits_binding and now < since + seconds:
-                return since + seconds
-            if move and not move.landed_on:
-                self._longest_expired_wait = max(self._longest_expired_wait, seconds)
-            self._awaited = None
-        return now
-
     def begun(self, move: Move, eviction: Eviction, now: float) -> None:
         """`eviction` has the landing that the last check found."""
         del self.waiting[move.id]
         (self._surging if move.method == "surge" else self.unanswered)[move.id] = eviction
-        seconds = STEERING[move.certainty].binding_wait(eviction.pod, self._tracker.settings.moves)
-        if seconds > self._longest_expired_wait:
-            self._awaited = (move.id, now, seconds)
+        self.bindings.begun(move, eviction, now)
         self._expect(move, eviction.landing.node)
 
     def changed(self, move: Move) -> None:
@@ -136,6 +120,8 @@ class MoveQueue:
             self._not_left.add(move.source)
         if move.phase in (Phase.SKIPPED, Phase.BOUND):
             self._expect(move, move.landed_on)
+        if move.phase is Phase.BOUND:
+            self.bindings.bound(move)
 
     def _expect(self, move: Move, node: str) -> None:
         self._unplanned_landings.pop(move.id, None)

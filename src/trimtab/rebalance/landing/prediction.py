@@ -9,6 +9,7 @@ from trimtab.objects.owner import Owner
 from trimtab.objects.pod import Pod
 from trimtab.placement.framework.runtime import Framework
 from trimtab.rebalance.guards.autoscalers import is_karpenters
+from trimtab.rebalance.landing.independence import CLEAR_LEAD, is_small
 from trimtab.rebalance.landing.late_replacement import worst_case
 from trimtab.rebalance.landing.steering import with_taint
 from trimtab.rebalance.landing.window import NodeOrder, WindowModel, surely_good, window_size
@@ -31,7 +32,7 @@ class Prediction:
         worst = min(self._models, key=lambda each: each.confidence)
         confidence = worst.confidence
         if confidence >= self._settings.moves.min_confidence:
-            return Landing("predicted", confidence=confidence)
+            return Landing("predicted", confidence=confidence, spare=self._spare())
         bad_node, objection = self._state.nodes.names[worst.best_bad_node], why_bad(worst.best_bad_node)
         risk = f"its scheduler could put it on {bad_node}, {objection} (confidence {confidence:.2f})"
         if may_taint:
@@ -43,6 +44,11 @@ class Prediction:
         remedy = f"{stronger} or `trimtab run`" if stronger else "`trimtab run`"
         cause = Cause.STEERING_NOT_ENOUGH if may_taint else Cause.LANDING_NOT_SURE
         return Blocked(cause, f"{risk}; {remedy} would choose a good node", remedy)
+
+    def _spare(self) -> int:
+        if Owner.of(self._pod).may_be_late or not is_small(self._state, self._pod, self._feasible):
+            return 0
+        return max(0, min(each.fewest_leaders(CLEAR_LEAD) for each in self._models) - 1)
 
     def _under_taints(self) -> Landing | str:
         """The steered landing, or why there is none."""

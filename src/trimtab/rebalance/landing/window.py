@@ -85,6 +85,12 @@ class WindowModel:
     def best_bad_node(self) -> int:
         return int(self._rows[np.where(self._good, _NO_NODE, self._totals).argmax()])
 
+    def fewest_leaders(self, lead: int) -> int:
+        """In any window, how many good nodes at least are so many points ahead of every bad one."""
+        leaders = self._good & (self._totals >= self._best_bad.max() + lead)
+        sums = np.cumsum(np.concatenate([[0], leaders, leaders[: self._width - 1]]))
+        return int((sums[self._width :] - sums[: -self._width]).min())
+
     def nodes_to_taint(self, confidence: float) -> Rows:
         """The bad nodes that must be outranked to win that share of the window starts, the easiest ones."""
         easiest = np.argsort(-self._best_good, kind="stable")

@@ -1,0 +1,67 @@
+"""How many predicted moves are under way at once. The test plays kube-scheduler."""
+
+import numpy as np
+import pytest
+
+from tests.support.drivers import Simulated
+from tests.support.engine import PREDICTED
+from tests.support.hot_nodes import by_requests, replica
+from tests.support.manifests import HOST, node, pod, spread
+from trimtab.rebalance.landing.window import WindowModel
+
+
+async def cooling(free_nodes=20, cpu="4", **spec):
+    """Ten pods, each of its own workload, are to leave the node `hot`."""
+    harness = Simulated(by_requests(autoscalers={"warmUp": "0s"}), PREDICTED)
+    nodes = [node("hot", "400", "400Gi"), *(node(f"n{number}", "100", "100Gi") for number in range(free_nodes))]
+    pods = [each for number in range(10) for each in replica(f"app{number}", cpu, "hot", memory="4Gi", **spec)]
+    await harness.open([*nodes, pod("fixed", "250", on="hot"), *pods])
+    plan = harness.plan()
+    assert [each.landing.certainty for each in plan.evictions] == ["predicted"] * 10
+    await harness.start(plan)
+    await harness.settle()
+    return harness
+
+
+async def under_way(harness, strays=()):
+    """The sizes of the rounds in which the plan is carried out, if all replacements of a round are bound together."""
+    sizes, done = [], 0
+    while unbound := harness.sent[done:]:
+        for number, each in enumerate(unbound, done):
+            on = "hot" if number in strays else each.landing.node
+            await harness.create(pod(f"{each.pod.name}-new", "4", "4Gi", on=on, owner=each.pod.controller.name))
+        sizes.append(len(unbound))
+        done += len(unbound)
+        await harness.settle()
+    return sizes
+
+
+async def test_each_landing_that_is_kept_lets_one_more_move_be_under_way():
+    assert await under_way(await cooling()) == [1, 2, 4, 3]
+
+
+async def test_after_a_miss_they_go_one_at_a_time():
+    assert await under_way(await cooling(), strays=[1]) == [1, 2, *[1] * 7]
+
+
+async def test_no_more_are_under_way_than_there_are_nodes_with_a_clear_lead():
+    assert await under_way(await cooling(free_nodes=2)) == [1, 2, 2, 2, 2, 1]
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [{"cpu": "11"}, {"labels": {"app": "all"}, "topologySpreadConstraints": [spread("all", HOST, "ScheduleAnyway")]}],
+    ids=["large", "counted together"],
+)
+async def test_pods_that_could_change_each_others_landing_go_one_at_a_time(spec):
+    assert await under_way(await cooling(**spec)) == [1] * 10
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_fewest_leaders_are_those_of_the_poorest_window(seed):
+    draw = np.random.default_rng(seed)
+    totals, good, width = draw.integers(0, 100, 30), draw.random(30) < 0.9, int(draw.integers(1, 40))
+    totals[~good] //= 3
+    model = WindowModel(np.arange(30), np.ones(30, bool), totals, good, width)
+    leaders = good & (totals >= totals[~good].max(initial=-100) + 20)
+    assert model.fewest_leaders(20) == min(np.roll(leaders, -start)[:width].sum() for start in range(30))
