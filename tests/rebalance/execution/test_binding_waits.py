@@ -7,7 +7,7 @@ from tests.support.drivers import Simulated
 from tests.support.engine import PREDICTED
 from tests.support.hot_nodes import by_requests, replica
 from tests.support.manifests import HOST, node, pod, spread
-from trimtab.rebalance.landing.window import WindowModel
+from trimtab.rebalance.landing.window import fewest_leaders
 
 
 async def cooling(free_nodes=20, cpu="4", **spec):
@@ -62,6 +62,6 @@ def test_the_fewest_leaders_are_those_of_the_poorest_window(seed):
     draw = np.random.default_rng(seed)
     totals, good, width = draw.integers(0, 100, 30), draw.random(30) < 0.9, int(draw.integers(1, 40))
     totals[~good] //= 3
-    model = WindowModel(np.arange(30), np.ones(30, bool), totals, good, width)
+    found = fewest_leaders(np.arange(30), np.ones(30, bool), totals, good, width, 20)
     leaders = good & (totals >= totals[~good].max(initial=-100) + 20)
-    assert model.fewest_leaders(20) == min(np.roll(leaders, -start)[:width].sum() for start in range(30))
+    assert found == min(np.roll(leaders, -start)[:width].sum() for start in range(30))

@@ -12,7 +12,7 @@ from trimtab.rebalance.guards.autoscalers import is_karpenters
 from trimtab.rebalance.landing.independence import CLEAR_LEAD, is_small
 from trimtab.rebalance.landing.late_replacement import worst_case
 from trimtab.rebalance.landing.steering import with_taint
-from trimtab.rebalance.landing.window import NodeOrder, WindowModel, surely_good, window_size
+from trimtab.rebalance.landing.window import NodeOrder, WindowModel, fewest_leaders, surely_good, window_size
 from trimtab.rebalance.plan import Blocked, Cause, Landing
 from trimtab.state.arrays import Ints, Mask, Rows
 
@@ -23,16 +23,19 @@ class Prediction:
     ) -> None:
         self._framework, self._state, self._pod = framework, framework.state, replacement
         self._old, self._feasible, self._good, self._settings = old, feasible, good, settings
-        self.totals, self._models = self._scored()
+        self._order = self._state.index(NodeOrder).rows
+        self._window = window_size(self._state.nodes.count, framework.profile.percentage_of_nodes_to_score)
+        self._views = self._scored()
+        self.totals, self._models = self._views[0][1], self._models_of(self._views)
 
     def landing(self, why_bad: Callable[[int], str], *, may_taint: bool, stronger: str) -> Landing | Blocked:
         """`stronger` is a flag that would choose the node outright, if one would for this pod."""
         if not self._models:
-            return Landing("predicted", confidence=1.0)
+            return Landing("predicted", confidence=1.0, spare=self._spare())
         worst = min(self._models, key=lambda each: each.confidence)
         confidence = worst.confidence
         if confidence >= self._settings.moves.min_confidence:
-            return Landing("predicted", confidence=confidence, spare=self._spare())
+            return Landing("predicted", confidence=confidence)
         bad_node, objection = self._state.nodes.names[worst.best_bad_node], why_bad(worst.best_bad_node)
         risk = f"its scheduler could put it on {bad_node}, {objection} (confidence {confidence:.2f})"
         if may_taint:
@@ -48,7 +51,8 @@ class Prediction:
     def _spare(self) -> int:
         if Owner.of(self._pod).may_be_late or not is_small(self._state, self._pod, self._feasible):
             return 0
-        return max(0, min(each.fewest_leaders(CLEAR_LEAD) for each in self._models) - 1)
+        leaders = (fewest_leaders(self._order, *view, self._good, self._window, CLEAR_LEAD) for view in self._views)
+        return max(0, min(leaders) - 1)
 
     def _under_taints(self) -> Landing | str:
         """The steered landing, or why there is none."""
@@ -73,14 +77,13 @@ class Prediction:
         with self._state.trial():
             for row in rows.tolist():
                 self._state.put(with_taint(nodes[row]))
-            confidence = min((each.confidence for each in self._scored()[1]), default=1.0)
+            confidence = min((each.confidence for each in self._models_of(self._scored())), default=1.0)
         if confidence < self._settings.moves.min_confidence:
             return None
         return Landing("steered", confidence=confidence, taints=tuple(nodes.names[row] for row in rows))
 
-    def _scored(self) -> tuple[Ints, list[WindowModel]]:
-        """The totals, and a model for each view of the cluster that kube-scheduler may have when it decides.
-        No models if it plainly picks a good node in every view."""
+    def _scored(self) -> list[tuple[Mask, Ints]]:
+        """The feasible nodes and their totals, in each view of the cluster that kube-scheduler may have."""
         feasible, totals = self._feasible, self._totals(self._feasible)
         if Owner.of(self._pod).may_be_late:
             feasible, totals = worst_case(self._framework, self._pod, feasible, totals, self._good)
@@ -92,11 +95,13 @@ class Prediction:
                 self._state.put(self._old)
                 if (feasible := self._framework.feasible(self._pod)).any():
                     views.append((feasible, self._totals(feasible)))
-        order, good = self._state.index(NodeOrder).rows, self._good
-        window = window_size(self._state.nodes.count, self._framework.profile.percentage_of_nodes_to_score)
-        if all(surely_good(order, *view, good, window) for view in views):
-            return totals, []
-        return totals, [WindowModel(order, *view, good, window) for view in views]
+        return views
+
+    def _models_of(self, views: list[tuple[Mask, Ints]]) -> list[WindowModel]:
+        """None if it plainly picks a good node in every view."""
+        if all(surely_good(self._order, *view, self._good, self._window) for view in views):
+            return []
+        return [WindowModel(self._order, *view, self._good, self._window) for view in views]
 
     def _totals(self, feasible: Mask) -> Ints:
         rows, totals = self._framework.rows_of(feasible), np.zeros(len(feasible), np.int64)

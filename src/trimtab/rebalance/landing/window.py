@@ -62,6 +62,14 @@ def surely_good(order: Rows, feasible: Mask, totals: Ints, good: Mask, window: i
     return bytes(width) not in winners + winners[:width]
 
 
+def fewest_leaders(order: Rows, feasible: Mask, totals: Ints, good: Mask, window: int, lead: int) -> int:
+    """How many nodes at least, in any stretch of `window`, are so many points ahead of all the bad ones."""
+    leaders = (feasible & (totals >= totals[feasible > good].max(initial=_NO_NODE) + lead))[order]
+    width = min(window, len(order))
+    sums = np.cumsum(np.concatenate([leaders, leaders[:width]]))
+    return int((sums[width:] - sums[:-width]).min())
+
+
 class WindowModel:
     """The good nodes against the others, in every window that kube-scheduler might score."""
 
@@ -84,12 +92,6 @@ class WindowModel:
     @property
     def best_bad_node(self) -> int:
         return int(self._rows[np.where(self._good, _NO_NODE, self._totals).argmax()])
-
-    def fewest_leaders(self, lead: int) -> int:
-        """In any window, how many good nodes at least are so many points ahead of every bad one."""
-        leaders = self._good & (self._totals >= self._best_bad.max() + lead)
-        sums = np.cumsum(np.concatenate([[0], leaders, leaders[: self._width - 1]]))
-        return int((sums[self._width :] - sums[: -self._width]).min())
 
     def nodes_to_taint(self, confidence: float) -> Rows:
         """The bad nodes that must be outranked to win that share of the window starts, the easiest ones."""
