@@ -61,8 +61,8 @@ class Ranks(Index):
             (self.terminating.add if sign > 0 else self.terminating.discard)(pod.key)
 
     def prune(self) -> None:
-        requested = self.state.resources.requested
-        self._amounts = {resource: amounts for resource, amounts in self._amounts.items() if resource in requested}
+        for resource in self._amounts.keys() - self.state.resources.requested.keys():
+            del self._amounts[resource]
 
     def with_pods_below(self, priority: int) -> Mask:
         if min(self._priorities, default=priority) >= priority:
