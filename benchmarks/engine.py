@@ -1,10 +1,11 @@
 """The engine alone, with no API server. Times are this process's CPU time.
 
-python -m benchmarks.engine [--nodes N] [--pods N] [--gang N] [PART...]
+python -m benchmarks.engine [--nodes N] [--pods N] [--gang N] [--moves N] [--realistic] [PART...]
 """
 
 import gc
 import resource
+import statistics
 import time
 import tracemalloc
 from contextlib import contextmanager
@@ -28,7 +29,7 @@ from trimtab.rebalance.recheck import Recheck
 from trimtab.state.cluster import ClusterState
 
 MIB = 2**20
-MOST_MOVES = 500
+MOST_MOVES, RUNS = 500, 3
 PARTS = ("state", "placing", "preemption", "gang", "plan", "growth")
 CONFIG = default_scheduler_config(DEFAULT_SCHEDULER)
 
@@ -62,10 +63,10 @@ def require(condition, fault):
         raise click.ClickException(fault)
 
 
-def busy_cluster(nodes):
-    owners = workloads.replica_sets(nodes)
+def busy_cluster(nodes, realistic):
+    owners = workloads.replica_sets(nodes, realistic)
     with long_lived():
-        parts = (workloads.nodes(nodes), owners, workloads.running(nodes, owners))
+        parts = (workloads.nodes(nodes), owners, workloads.running(nodes, owners, realistic))
         return ClusterState(decode(manifest) for part in parts for manifest in part)
 
 
@@ -134,32 +135,58 @@ def measure_gang(state, size):
     click.echo(f"a gang of {size:,}: {seconds:.2f} s")
 
 
-def measure_plan(state, moves):
-    """Each move is predicted for kube-scheduler. Returns the plan's seconds and MiB."""
-    policy = load(load_policy, workloads.balancing_policy(moves))
+class PlanCase:
+    """A cycle as the descheduler runs it, on a fork that has no index yet. Moves are predicted for kube-scheduler."""
 
-    def make_plan():
-        return plan_evictions(Scheduler(state.fork().build(), CONFIG), policy, {}, History(), NOW, PREDICTED)
+    def __init__(self, state, moves):
+        self.state, self.moves = state, moves
+        self.policy = load(load_policy, workloads.balancing_policy(moves))
 
-    plan, seconds = timed(make_plan)
-    require(len(plan.evictions) == moves, f"the plan has {len(plan.evictions)} moves and not {moves}")
-    live, size = Scheduler(state.copy(), CONFIG), peak_mib(make_plan)
-    recheck = Recheck(live, policy, PREDICTED, History, ())
-    again, checking = timed(lambda: [recheck.check(each, (), NOW) for each in plan.evictions])
-    kept = sum(isinstance(each, Landing) for each in again)
-    click.echo(
-        f"plan on {state.nodes.count:,} nodes: {moves:,} moves in {seconds:.2f} s and {size:.1f} MiB; "
-        f"rechecked in {checking:.2f} s ({kept:,} stand)"
+    def plan(self, fork):
+        plan = plan_evictions(Scheduler(fork, CONFIG), self.policy, {}, History(), NOW, PREDICTED)
+        require(len(plan.evictions) == self.moves, f"the plan has {len(plan.evictions)} moves and not {self.moves}")
+        return plan
+
+    def fork_and_plan(self):
+        return self.plan(self.state.fork().build())
+
+    def seconds(self):
+        gc.collect()  # or this run pays for freeing the last one's fork
+        return timed(self.fork_and_plan)[1]
+
+    def times(self):
+        """Of the fork, the plan, the first recheck (which builds the live state's indexes) and the others."""
+        gc.collect()
+        fork, forking = timed(lambda: self.state.fork().build())
+        plan, planning = timed(lambda: self.plan(fork))
+        recheck = Recheck(Scheduler(self.state.copy(), CONFIG), self.policy, PREDICTED, History, ())
+        first, warming = timed(lambda: recheck.check(plan.evictions[0], (), NOW))
+        others, checking = timed(lambda: [recheck.check(each, (), NOW) for each in plan.evictions[1:]])
+        return forking, planning, warming, checking, sum(isinstance(each, Landing) for each in (first, *others))
+
+
+def measure_plan(case):
+    forking, planning, warming, checking, kept = map(
+        statistics.median, zip(*(case.times() for _ in range(RUNS)), strict=True)
     )
-    return seconds, size
+    click.echo(
+        f"plan on {case.state.nodes.count:,} nodes: {case.moves:,} moves in {planning:.2f} s, after {forking:.2f} s to "
+        f"fork; rechecked in {checking:.2f} s, after {warming:.2f} s for indexes ({kept:,} stand); medians of {RUNS}"
+    )
 
 
-def measure_growth(state, moves):
-    """From a tenth of the nodes. Each move scores every node, so growing both is worse than linear."""
-    small_seconds, small_size = measure_plan(busy_cluster(state.nodes.count // 10), moves // 10)
-    for title, count in (("the same moves", moves // 10), ("ten times the moves", moves)):
-        seconds, size = measure_plan(state, count)
-        click.echo(f"growth with {title}: {seconds / small_seconds:.1f} in time, {size / small_size:.1f} in memory")
+def measure_growth(small, large):
+    """The runs take turns, so that a change in the machine's speed falls on both."""
+    small.fork_and_plan()  # what a process does only once is no part of either
+    seconds = [(small.seconds(), large.seconds()) for _ in range(RUNS)]
+    sizes = [(peak_mib(small.fork_and_plan), peak_mib(large.fork_and_plan)) for _ in range(RUNS)]
+    click.echo(
+        f"growth from {small.state.nodes.count:,} nodes and {small.moves:,} moves "
+        f"to {large.state.nodes.count:,} and {large.moves:,}, as the median of {RUNS} runs:"
+    )
+    for title, unit, pairs in (("time", "s", seconds), ("memory", "MiB", sizes)):
+        before, after = sorted(pairs, key=lambda pair: pair[1] / pair[0])[RUNS // 2]
+        click.echo(f"  {after / before:.1f} times the {title}: {before:.2f} to {after:.2f} {unit}")
 
 
 @click.command(help=__doc__)
@@ -167,9 +194,11 @@ def measure_growth(state, moves):
 @click.option("--pods", type=click.IntRange(2), default=20_000, show_default=True, help="To place, in each case.")
 @click.option("--preemptors", type=click.IntRange(2), default=100, show_default=True)
 @click.option("--gang", type=click.IntRange(2), default=1000, show_default=True)
+@click.option("--moves", type=click.IntRange(10), help="In a plan.  [default: one for ten nodes, and at most 500]")
+@click.option("--realistic", is_flag=True, help="Gives each running pod its own status, as a kubelet would.")
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
-def main(nodes, pods, preemptors, gang, parts):
-    parts, state = parts or PARTS, busy_cluster(nodes)
+def main(nodes, pods, preemptors, gang, moves, realistic, parts):
+    parts, state = parts or PARTS, busy_cluster(nodes, realistic)
     click.echo(f"{nodes:,} nodes that hold {len(state.pods):,} pods: {resident_mib()} MiB resident")
     if "state" in parts:
         measure_state(state)
@@ -177,11 +206,11 @@ def main(nodes, pods, preemptors, gang, parts):
         measure_placing(state, pods)
     if "gang" in parts:
         measure_gang(state, gang)
-    moves = min(nodes // 10, MOST_MOVES)
+    moves = moves or min(nodes // 10, MOST_MOVES)
+    if "plan" in parts:
+        measure_plan(PlanCase(state, moves))
     if "growth" in parts:
-        measure_growth(state, moves)
-    elif "plan" in parts:
-        measure_plan(state, moves)
+        measure_growth(PlanCase(busy_cluster(nodes // 10, realistic), moves // 10), PlanCase(state, moves))
     if "preemption" in parts:
         measure_preemption(nodes, preemptors)
     click.echo(f"peak: {resident_mib()} MiB resident")
