@@ -18,10 +18,13 @@ from trimtab.rebalance.plan import Purpose
 from trimtab.rebalance.strategies.scoped import ScopedStrategy
 from trimtab.rebalance.strategies.skew import Skew
 from trimtab.rebalance.strategy import Proposals, StrategyContext
-from trimtab.state.arrays import Mask
+from trimtab.state.arrays import Grouping, Mask
 from trimtab.state.matching import SelectorIndex
+from trimtab.state.memo import Memo
 from trimtab.state.pod_counts import PodCounts
 from trimtab.workloads.replicas import admitting
+
+_MOST_SCOPES = 64
 
 
 @dataclass(eq=False)
@@ -37,12 +40,22 @@ class SpreadRule:
     def hard(self) -> bool:
         return self.spread.constraint.when_unsatisfiable == "DoNotSchedule"
 
+    @property
+    def scope(self) -> Hashable:
+        """Equal for rules that see the same nodes in the same domains."""
+        terms, spec = self.spread.constraint, self.holder.spec
+        policies = (terms.node_affinity_policy, terms.node_taints_policy)
+        return terms.topology_key, self.keys, policies, spec.node_labels, spec.node_affinity.required, spec.tolerations
+
 
 class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy):
     def __init__(self, context: StrategyContext, args: config.RemovePodsViolatingTopologySpreadConstraintArgs) -> None:
         super().__init__(context, args)
         self._args = args
         self._about: dict[tuple[str, Labels], list[SpreadRule]] = {}
+        self._alike: dict[Hashable, SpreadRule] = {}
+        """By scope, the rule that stands for all that have it. Thousands of workloads have a few between them."""
+        self._domains = Memo(self._find_domains, lambda: self.state.nodes.version, _MOST_SCOPES)
 
     def proposals(self) -> Proposals:
         skewed = [rule for rule in self._rules if self._skew(rule).crowded().any()]
@@ -75,15 +88,12 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy):
                     holders[kind] = pod
         compiler, rules = SpreadRules(self.state, PodTopologySpreadArgs()), dict[Hashable, SpreadRule]()
         for pod in holders.values():
-            spreads, spec = compiler.of(pod), pod.spec
+            spreads = compiler.of(pod)
             for group in (spreads.hard, spreads.soft):
                 keys = frozenset(spread.key for spread in group)
                 for spread in filter(self._is_wanted, group):
-                    terms = spread.constraint
-                    policies = (terms.when_unsatisfiable, terms.node_affinity_policy, terms.node_taints_policy)
-                    suits = (spec.node_labels, spec.node_affinity.required, spec.tolerations)
-                    identity = (spread.query, spread.key, terms.max_skew, policies, suits, keys)
-                    rules.setdefault(identity, SpreadRule(spread, pod, keys))
+                    rule = SpreadRule(spread, pod, keys)
+                    rules.setdefault((spread.query, spread.constraint.max_skew, rule.hard, rule.scope), rule)
         return list(rules.values())
 
     def _possible_holders(self) -> Iterable[Pod]:
@@ -136,12 +146,17 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy):
         return eligible
 
     def _skew(self, rule: SpreadRule) -> Skew:
+        domains, is_open = self._domains(self._alike.setdefault(rule.scope, rule))
+        pods = self.state.index(PodCounts).tally(rule.spread.query).sums(domains).copy()
+        return Skew(domains.codes, pods, is_open, rule.spread.constraint.max_skew)
+
+    def _find_domains(self, rule: SpreadRule) -> tuple[Grouping, Mask]:
+        """The nodes that count, by domain, and the domains that have a node which takes the rule's pods."""
         nodes, eligible = self.state.nodes, self._eligible(rule, rule.keys)
         column = nodes.label(rule.spread.key)
-        counts = self.state.index(PodCounts).tally(rule.spread.query).array(nodes.size)
         is_open = np.zeros(len(column.values), bool)
         is_open[column.codes[eligible & admitting(self.state, rule.holder) & ~nodes.unschedulable]] = True
-        return Skew(column.codes * eligible, column.sums(counts * eligible), is_open, rule.spread.constraint.max_skew)
+        return Grouping(column.codes * eligible, len(column.values)), is_open
 
     def _even_out(self, rule: SpreadRule, members: list[Pod]) -> Proposals:
         """From the fullest domain to the emptiest, which takes the fewest moves."""
