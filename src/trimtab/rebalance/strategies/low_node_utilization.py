@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
+from itertools import pairwise
 from operator import itemgetter
 
 import numpy as np
@@ -20,13 +21,15 @@ from trimtab.rebalance.utilization.thresholds import Thresholds
 from trimtab.state.arrays import Ints, Mask
 from trimtab.state.load import Loads
 
+_Ranks = dict[str, tuple[float, int, bool]]
+"""The importance of pods, as far as it has been needed: it takes decoding their status."""
 _MOST_NODE_NOTES = 5
 _LEAST_RELIEF = 0.1
 """Where load that can't move keeps a node hot anyway, a pod goes only if it takes this share of the excess."""
 _PACKED = 0.75
 """Room is scarce in a cluster that has more than this share of its CPU or memory requested."""
-_BARELY_ENOUGH, _TOO_LITTLE = 1, 2
-"""How far a pod goes to cool its node. One that also brings it under the limit for a destination is 0."""
+_AMPLY, _BARELY, _TOO_LITTLE = range(3)
+"""How far a pod cools its node: to what a destination may carry, only until it is not hot, or not even that."""
 _NEEDS = "would stay at or under its targets"
 
 
@@ -199,7 +202,7 @@ class LowNodeUtilization(Strategy):
         """Moves the fewest pods that bring the node under its targets."""
         self._causes, self._remedies = set(), {""}
         pods = [pod for pod in self._candidates(row) if self._is_measured(pod)]
-        ranks = {pod.key: importance(pod) for pod in pods}
+        ranks: _Ranks = {}
         allowed = self._args.eviction_limits.node
         name, (excess, why, room) = self.state.nodes.names[row], self._assess(row)
         (search := self._search).begin_node()
@@ -243,8 +246,10 @@ class LowNodeUtilization(Strategy):
         if chosen and (steps := search.steps_for(pod)):
             return as_proposals(layout, steps, proposal._replace(destinations=self._nodes))
         arriving = self.context.landings.replacer.resized(pod)
-        room = ~self.violating_nodes(arriving) & layout.unreserved(pod)
-        return [proposal._replace(destinations=room if proposal.destinations is None else room & proposal.destinations)]
+        room = self._nodes if proposal.destinations is None else proposal.destinations
+        for limit in self._limits:
+            room = room > limit.overfilled(arriving)  # `& ~` in one pass
+        return [proposal._replace(destinations=room & layout.unreserved(pod) if layout.reserved else room)]
 
     def _past_node_limit(self, chain: list[Proposal]) -> Pod | None:
         """A pod that `evictionLimits.node` does not let make room."""
@@ -273,31 +278,31 @@ class LowNodeUtilization(Strategy):
         room = self._nodes & ~self._any(lambda threshold: threshold.over(threshold.utilization.as_destination))
         return excess, self._fault(row), room
 
-    def _best_first(
-        self, row: int, excess: Excess, pods: list[Pod], ranks: dict[str, tuple[float, int, bool]]
-    ) -> list[Pod]:
+    def _best_first(self, row: int, excess: Excess, pods: list[Pod], ranks: _Ranks) -> list[Pod]:
         """First the pods that cool the node alone, least important and smallest first; then the largest."""
         if not excess:
             return []
-        # One pass over the pods for each key: a node is hot on one or two, and has dozens of pods.
-        stages, totals, useful = [0] * len(pods), [0.0] * len(pods), [0.0] * len(pods)
+        stages, totals, useful = [_AMPLY] * len(pods), [0.0] * len(pods), [0.0] * len(pods)
         for threshold, amount in excess:
             amply = amount + threshold.ceiling.item(row) - threshold.limit.item(row)
             for index, relief in enumerate(self._search.reliefs(threshold, pods)):
-                share = relief / amount
-                totals[index] += share
-                useful[index] += share if share < 1 else 1
+                totals[index] += (share := relief / amount)
                 if share < 1:
+                    useful[index] += share
                     stages[index] = _TOO_LITTLE
-                elif relief < amply and not stages[index]:
-                    stages[index] = _BARELY_ENOUGH
+                else:
+                    useful[index] += 1
+                    stages[index] = stages[index] or (_BARELY if relief < amply else _AMPLY)
+        tied = {used for used, next_used in pairwise(sorted(useful)) if used == next_used}
         ranked: list[tuple[tuple[object, ...], Pod]] = []
         for pod, stage, total, used in zip(pods, stages, totals, useful, strict=True):
-            if total:
-                stays, rank = PREFER_NO_EVICTION in pod.annotations, ranks[pod.key]
-                ranked.append(
-                    ((stays, stage, -used, rank) if stage == _TOO_LITTLE else (stays, stage, rank, total), pod)
-                )
+            if not total:
+                continue
+            order: tuple[object, ...] = (PREFER_NO_EVICTION in pod.annotations, stage, -used)
+            if stage != _TOO_LITTLE or used in tied:
+                rank = ranks.get(pod.key) or ranks.setdefault(pod.key, importance(pod))
+                order += (rank,) if stage == _TOO_LITTLE else (rank, total)
+            ranked.append((order, pod))
         return [pod for _, pod in sorted(ranked, key=itemgetter(0))]
 
 
