@@ -5,6 +5,7 @@ A template lacks what admission adds, such as sidecars and default requests. So 
 
 from collections.abc import Collection, Iterable
 from functools import lru_cache, partial
+from operator import attrgetter
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ NamedT = TypeVar("NamedT", bound=Container | Volume)
 
 _MOST_SPECS = 256
 """One move asks about the same spec several times."""
+_rules_of = attrgetter("node_selector", "topology_spread_constraints", "affinity")
 _WHOLE_POD = "/"
 """Stands among the containers' names for the pod's own resources."""
 
@@ -131,6 +133,8 @@ def _after_edits(spec: PodSpec, template: PodSpec) -> PodSpec:
 
 def _with_rules(old: PodSpec, new: PodSpec) -> PodSpec:
     """With the template's rules on where to run, for each kind of rule that it has."""
+    if _rules_of(old) == _rules_of(new):
+        return old
     was, now, none = old.affinity, new.affinity, Affinity()
     rules = {
         "node_selector": {**(old.node_selector or {}), **new.node_selector} if new.node_selector else old.node_selector,
