@@ -45,10 +45,14 @@ class RowCache(Generic[K]):
     """A formula may keep the table's arrays: it is dropped when they are replaced."""
 
     def __init__(
-        self, resources: ResourceTable, formula_for: Callable[[K, Arithmetic], Formula], dtype: DTypeLike
+        self,
+        resources: ResourceTable,
+        formula_for: Callable[[K, Arithmetic], Formula],
+        dtype: DTypeLike,
+        limit: int = 1024,
     ) -> None:
         self._resources, self._formula_for, self._dtype = resources, formula_for, dtype
-        self._entry = Memo(self._first_entry, lambda: resources.generation)
+        self._entry = Memo(self._first_entry, lambda: resources.generation, limit)
 
     def __call__(self, key: K) -> NDArray[Any]:
         entry, version = self._entry(key), self._resources.version

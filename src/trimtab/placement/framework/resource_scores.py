@@ -13,6 +13,8 @@ from trimtab.state.arrays import Ints
 from trimtab.state.resources import ResourceTable
 from trimtab.state.row_cache import Arithmetic, Formula, RowCache, Which
 
+_MOST_RECENT = 32
+
 ResourceScorer = NodeResourcesFit | NodeResourcesBalancedAllocation
 
 
@@ -30,11 +32,17 @@ class ResourceScores:
         """`fit` is None where the profile does not filter by resources."""
         self._fit, self._scorers = fit, scorers
         most = 1 + MAX_SCORE * sum(weight for _, weight in scorers)
-        self._combined = RowCache(resources, self._formula, np.int16 if most < 2**15 else np.int64)
+        dtype = np.int16 if most < 2**15 else np.int64
+        self._combined = RowCache(resources, self._formula, dtype)
+        self._recent = RowCache(resources, self._formula, dtype, _MOST_RECENT)
 
     def combined(self, requests: Requests) -> Ints:
         """0 where they don't fit, and elsewhere 1 more than the weighted scores. The integers may be narrow ones."""
         return self._combined((self._fit.own_part(requests) if self._fit else requests, requests))
+
+    def briefly(self, requests: Requests) -> Ints:
+        """`combined`, but soon forgotten. A plan moves one replica of a workload, and seldom meets its size again."""
+        return self._recent((self._fit.own_part(requests) if self._fit else requests, requests))
 
     def _formula(self, key: tuple[Requests, Requests], math: Arithmetic) -> Formula:
         checked, requests = key

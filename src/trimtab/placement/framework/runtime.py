@@ -116,7 +116,7 @@ class Framework:
         static = self._dispatch.static(pod)
         if static.filters is self._dispatch.too_large:
             return np.zeros_like(static.admitted)
-        mask = static.filters.passing(pod, static.admitted) & self._resource_scores.combined(pod.requests).astype(bool)
+        mask = static.filters.passing(pod, static.admitted) & self._resource_scores.briefly(pod.requests).astype(bool)
         for row in self.promised_rows():
             mask[row] = mask[row] and self.respects_promises(pod, row)
         return mask
@@ -146,7 +146,7 @@ class Framework:
 
     def totals(self, pod: Pod, rows: Rows) -> Ints:
         """The sum of `scores`, for rows that have room."""
-        combined = at(self._resource_scores.combined(pod.requests), rows).astype(np.int64)
+        combined = at(self._resource_scores.briefly(pod.requests), rows).astype(np.int64)
         constant, totals = self._dispatch.static(pod).varying_scores(pod, rows)
         combined += constant - 1
         return combined if totals is None else combined + totals
