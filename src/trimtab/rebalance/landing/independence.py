@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from trimtab.objects.pod import Pod
 from trimtab.objects.selectors import LabelSelector, compile_selector
-from trimtab.state.arrays import Mask
+from trimtab.state.arrays import Mask, at
 from trimtab.state.cluster import ClusterState
 
 CLEAR_LEAD = 20
@@ -14,8 +14,8 @@ _SMALL_SHARE = 0.1
 
 def is_small(state: ClusterState, pod: Pod, nodes: Mask) -> bool:
     """It asks for at most a tenth of each resource of each of the nodes."""
-    allocatable = state.resources.allocatable
-    return all(amount <= _SMALL_SHARE * allocatable[name][nodes].min() for name, amount in pod.requests.amounts)
+    allocatable, rows = state.resources.allocatable, nodes.nonzero()[0]
+    return all(amount <= _SMALL_SHARE * at(allocatable[name], rows).min() for name, amount in pod.requests.amounts)
 
 
 def are_related(first: Pod, second: Pod) -> bool:

@@ -54,20 +54,24 @@ class NodeOrder(Index):
 def surely_good(order: Rows, feasible: Mask, totals: Ints, good: Mask, window: int) -> bool:
     """True only if a `WindowModel` would have a confidence of 1, and far quicker to tell: every stretch of `window`
     nodes has a good one that outranks all the bad ones. A window spans at least that many."""
-    bad = totals.take((feasible > good).nonzero()[0], mode="clip")
-    if not len(bad):
-        return True
-    winners = ((totals > bad.item(bad.argmax())) & feasible).take(order, mode="clip").tobytes()
+    winners = _leaders(order, feasible, totals, good, 1).tobytes()
     width = min(window, len(order))
     return bytes(width) not in winners + winners[:width]
 
 
 def fewest_leaders(order: Rows, feasible: Mask, totals: Ints, good: Mask, window: int, lead: int) -> int:
     """How many nodes at least, in any stretch of `window`, are so many points ahead of all the bad ones."""
-    leaders = (feasible & (totals >= totals[feasible > good].max(initial=_NO_NODE) + lead))[order]
-    width = min(window, len(order))
-    sums = np.cumsum(np.concatenate([leaders, leaders[:width]]))
-    return int((sums[width:] - sums[:-width]).min())
+    leaders, width = _leaders(order, feasible, totals, good, lead), min(window, len(order))
+    sums = np.add.accumulate(np.concatenate([leaders, leaders[:width]], dtype=np.int32), dtype=np.int32)
+    counts = sums[width:] - sums[:-width]
+    return int(counts.item(counts.argmin()))
+
+
+def _leaders(order: Rows, feasible: Mask, totals: Ints, good: Mask, lead: int) -> Mask:
+    """In `order`, the feasible nodes that are so many points ahead of all the bad ones."""
+    bad = totals.take((feasible > good).nonzero()[0], mode="clip")
+    ahead = feasible & (totals >= bad.item(bad.argmax()) + lead) if len(bad) else feasible
+    return ahead.take(order, mode="clip")
 
 
 class WindowModel:
