@@ -4,14 +4,16 @@ The measure is the excess: over all pairs of domains, by how much their differen
 skew itself it falls with every useful move, also when several domains tie for the most or the fewest pods.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from trimtab.state.arrays import Ints, Mask, Rows
 
 
-class Skew(NamedTuple):
+@dataclass(eq=False)
+class Skew:
     codes: Rows
     """Each node's domain; 0 for a node that does not count."""
     pods: Ints
@@ -20,8 +22,9 @@ class Skew(NamedTuple):
     """By domain, whether it has a node that takes these pods. One that hasn't can't be short of them."""
     most: int
     """maxSkew."""
+    _emptier: dict[int, tuple[Mask, Mask]] = field(default_factory=dict, init=False)
 
-    @property
+    @cached_property
     def floor(self) -> int:
         return int(self.pods[self.open].min(initial=self.pods.max()))
 
@@ -29,13 +32,20 @@ class Skew(NamedTuple):
         """By domain, whether it has too many pods."""
         return np.asarray(self.pods > self.floor + self.most)
 
-    def surplus(self) -> Ints:
-        """For each node, how many pods too many its domain has."""
-        return np.asarray(np.maximum(self.pods - self.floor - self.most, 0), np.int64)[self.codes]
+    def surplus(self, row: int) -> int:
+        """How many pods too many the node's domain has."""
+        return max(int(self.pods.item(self.codes.item(row))) - self.floor - self.most, 0)
 
-    def change(self, source: int) -> Ints:
-        """For each node, how the excess would change if a pod moved there from the row `source`."""
-        pods, domain = self.pods.copy(), self.codes[source]
+    def emptier(self, domain: int) -> tuple[Mask, Mask]:
+        """The nodes of the open domains that are short of pods beside this one, and of those with the fewest."""
+        if (count := self.pods.item(domain)) not in self._emptier:
+            short = self.open & (self.pods < count - self.most)
+            self._emptier[count] = short[self.codes], (short & (self.pods == self.floor))[self.codes]
+        return self._emptier[count]
+
+    def change(self, domain: int) -> Ints:
+        """For each node, how the excess would change if a pod moved there from this domain."""
+        pods = self.pods.copy()
         pods[domain] = max(pods[domain] - 1, 0)
         # To take a pod away is to undo putting it there.
         costs = self._costs_of_one_more(pods)

@@ -21,7 +21,7 @@ from trimtab.rebalance.strategy import Proposals, StrategyContext
 from trimtab.state.arrays import Grouping, Mask
 from trimtab.state.matching import SelectorIndex
 from trimtab.state.memo import Memo
-from trimtab.state.pod_counts import PodCounts
+from trimtab.state.pod_counts import PodClass, PodCounts
 from trimtab.workloads.replicas import admitting
 
 _MOST_SCOPES = 64
@@ -56,21 +56,30 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy):
         self._alike: dict[Hashable, SpreadRule] = {}
         """By scope, the rule that stands for all that have it. Thousands of workloads have a few between them."""
         self._domains = Memo(self._find_domains, lambda: self.state.nodes.version, _MOST_SCOPES)
+        self._skew = Memo(self._find_skew, self._version, _MOST_SCOPES)
+        self._violating = Memo(self._find_violating, self._version, _MOST_SCOPES)
+
+    def _version(self) -> Hashable:
+        """A refusal mostly leaves the state as it was, and the next replica then needs the same answers."""
+        return self.state.resources.version, self.state.nodes.version
 
     def proposals(self) -> Proposals:
         skewed = [rule for rule in self._rules if self._skew(rule).crowded().any()]
-        members = self._members(self.pods_where(lambda pod: not pod.terminating)) if skewed else {}
+        members = self._members(self._pods_under(set(skewed))) if skewed else {}
         for rule in sorted(skewed, key=lambda rule: not rule.hard):
             yield from self._even_out(rule, members.get(rule, []))
 
     def violating_nodes(self, pod: Pod) -> Mask | None:
-        """A soft constraint gives way where a hard one gains."""
-        rules = self._rules_about(pod)
-        if not rules:
+        if not (rules := self._rules_about(pod)):
             return None
+        row = self.row_of(pod)
+        return self._violating(tuple([(rule, self._skew(rule).codes.item(row)) for rule in rules]))
+
+    def _find_violating(self, sources: tuple[tuple[SpreadRule, int], ...]) -> Mask:
+        """For a pod in this domain of each rule. A soft constraint gives way where a hard one gains."""
         hard_worse, hard_better, soft_worse = np.zeros((3, self.state.nodes.size), bool)
-        for rule in rules:
-            change = self._skew(rule).change(self.row_of(pod))
+        for rule, domain in sources:
+            change = self._skew(rule).change(domain)
             if rule.hard:
                 hard_worse |= change > 0
                 hard_better |= change < 0
@@ -117,7 +126,7 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy):
             indexes.setdefault(rule.holder.namespace, SelectorIndex()).add(number, rule.spread.selector)
         return indexes
 
-    def _rules_about(self, pod: Pod) -> list[SpreadRule]:
+    def _rules_about(self, pod: Pod | PodClass) -> list[SpreadRule]:
         rules = self._about.get((pod.namespace, pod.labels))
         if rules is None:
             index = self._by_namespace.get(pod.namespace)
@@ -125,6 +134,12 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy):
             rules = [rule for rule in candidates if rule.spread.selector.matches(pod.labels)]
             self._about[pod.namespace, pod.labels] = rules
         return rules
+
+    def _pods_under(self, rules: set[SpreadRule]) -> list[Pod]:
+        """At least those that the rules count. Most pods are passed over by their shared labels alone."""
+        classes = self.state.index(PodCounts).classes
+        labels = {each.labels for each in classes if not rules.isdisjoint(self._rules_about(each))}
+        return self.pods_where(lambda pod: pod.labels in labels and not pod.terminating)
 
     def _members(self, pods: Iterable[Pod]) -> dict[SpreadRule, list[Pod]]:
         members: dict[SpreadRule, list[Pod]] = {}
@@ -145,7 +160,7 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy):
                 eligible = eligible & ~rejected
         return eligible
 
-    def _skew(self, rule: SpreadRule) -> Skew:
+    def _find_skew(self, rule: SpreadRule) -> Skew:
         domains, is_open = self._domains(self._alike.setdefault(rule.scope, rule))
         pods = self.state.index(PodCounts).tally(rule.spread.query).sums(domains).copy()
         return Skew(domains.codes, pods, is_open, rule.spread.constraint.max_skew)
@@ -181,27 +196,25 @@ class RemovePodsViolatingTopologySpreadConstraint(ScopedStrategy):
     ) -> list[Pod]:
         """Of a domain's pods, those go first that their other constraints have too many of as well. Emptying one node
         would lower the floor of a spread over hosts, and kube-scheduler would then refuse every other node."""
-        surplus = cache(lambda other: (skew if other is rule else self._skew(other)).surplus())
+        skew_of = cache(lambda other: skew if other is rule else self._skew(other))
         on_node = self.state.index(PodCounts).tally(rule.spread.query).rows
 
         def order(pod: Pod) -> tuple[object, ...]:
             row, hard, soft = self.row_of(pod), 0, 0
             for other in self._rules_about(pod):
                 if other.hard:
-                    hard += surplus(other).item(row)
+                    hard += skew_of(other).surplus(row)
                 else:
-                    soft += surplus(other).item(row)
-            return -surplus(rule).item(row), -hard, -soft, ranks[pod.key], -on_node.get(row, 0), pod.key
+                    soft += skew_of(other).surplus(row)
+            return -skew.surplus(row), -hard, -soft, ranks[pod.key], -on_node.get(row, 0), pod.key
 
         return sorted(pods, key=order, reverse=True)
 
     def _emptier(self, pod: Pod, skew: Skew) -> Iterator[Mask]:
-        levels, own = skew.pods[skew.codes], skew.pods[skew.codes[self.row_of(pod)]]
-        helpful = skew.open[skew.codes] & (levels < own - skew.most)
-        if (violating := self.violating_nodes(pod)) is not None:
-            helpful &= ~violating
-        yield helpful & (levels == skew.floor)
-        yield helpful
+        helpful, emptiest = skew.emptier(skew.codes.item(self.row_of(pod)))
+        violating = self.violating_nodes(pod)
+        for nodes in (emptiest, helpful):
+            yield nodes if violating is None else nodes > violating  # `& ~` in one pass
 
     def _why(self, rule: SpreadRule, domain: int, count: int, floor: int) -> str:
         key, most = rule.spread.key, rule.spread.constraint.max_skew
