@@ -116,7 +116,8 @@ class Framework:
         static = self._dispatch.static(pod)
         if static.filters is self._dispatch.too_large:
             return np.zeros_like(static.admitted)
-        mask = static.filters.passing(pod, static.admitted) & self._resource_scores.briefly(pod.requests).astype(bool)
+        has_room: Mask = self._resource_scores.briefly(pod.requests).astype(bool)
+        mask = static.filters.passing(pod, static.admitted) & has_room
         for row in self.promised_rows():
             mask[row] = mask[row] and self.respects_promises(pod, row)
         return mask
