@@ -150,9 +150,13 @@ class PlanCase:
     def fork_and_plan(self):
         return self.plan(self.state.fork().build())
 
-    def seconds(self):
-        gc.collect()  # or this run pays for freeing the last one's fork
-        return timed(self.fork_and_plan)[1]
+    def seconds(self, repeats=1):
+        """The mean for a fork and its plan."""
+        total = 0.0
+        for _ in range(repeats):
+            gc.collect()  # or this run pays for freeing the last one's fork
+            total += timed(self.fork_and_plan)[1]
+        return total / repeats
 
     def times(self):
         """Of the fork, the plan, the first recheck (which builds the live state's indexes) and the others."""
@@ -176,9 +180,9 @@ def measure_plan(case):
 
 
 def measure_growth(small, large):
-    """The runs take turns, so that a change in the machine's speed falls on both."""
+    """The runs take turns and last about as long, so that a change in the machine's speed falls on both."""
     small.fork_and_plan()  # what a process does only once is no part of either
-    seconds = [(small.seconds(), large.seconds()) for _ in range(RUNS)]
+    seconds = [(small.seconds(repeats=10), large.seconds()) for _ in range(RUNS)]
     sizes = [(peak_mib(small.fork_and_plan), peak_mib(large.fork_and_plan)) for _ in range(RUNS)]
     click.echo(
         f"growth from {small.state.nodes.count:,} nodes and {small.moves:,} moves "
