@@ -78,7 +78,7 @@ class PrometheusClient:
         if status in (401, 403):
             said = _quote(_plain_text(body), secrets)
             raise Unreachable(f"{self._name} denied access (HTTP {status}) with {authorization.origin}{said}")
-        return await asyncio.to_thread(self._samples, self._reply(status, body, secrets))
+        return await asyncio.to_thread(lambda: self._samples(self._reply(status, body, secrets)))
 
     async def _send(
         self, expression: str, headers: Mapping[str, str], authorization: Authorization
