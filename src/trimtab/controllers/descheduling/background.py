@@ -27,7 +27,8 @@ class BackgroundEvictions:
         return IN_PROGRESS in pod.annotations or self._clock.monotonic() < self._assumed_until.get(pod.uid, 0)
 
     def pods(self) -> list[Pod]:
-        return list(filter(self.includes, self._state.pods.values())) if self._enabled else []
+        pods = self._state.pods.values() if self._enabled else ()
+        return [pod for pod in pods if REQUEST_ONLY in pod.annotations and self.includes(pod)]  # no call for most pods
 
     def _changed(self, old: object, new: object) -> None:
         """Once the annotation has come it alone counts, so that its removal lets a failed eviction be tried again."""
