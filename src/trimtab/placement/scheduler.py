@@ -51,6 +51,11 @@ class Scheduler:
         if DEFAULT_SCHEDULER not in self._frameworks:
             self._frameworks[DEFAULT_SCHEDULER] = Framework(state, default_profile(DEFAULT_SCHEDULER))
 
+    def close(self) -> None:
+        """Frees what its plugins have kept. It can't be used afterwards."""
+        for framework in self._frameworks.values():
+            framework.close()
+
     def manages(self, pod: Pod) -> bool:
         """Whether the configuration has a profile for the pod."""
         return pod.spec.scheduler_name in self._managed

@@ -44,6 +44,7 @@ from trimtab.rebalance.strategy import Proposal, Strategy, StrategyContext, outs
 from trimtab.rebalance.utilization.metrics_lag import effects_of, expect_recent_moves
 from trimtab.rebalance.utilization.thresholds import load_targets
 from trimtab.state.arrays import Mask
+from trimtab.state.disposal import take_apart
 from trimtab.state.load import Loads
 from trimtab.workloads.owners import is_last_ready, workload_of
 from trimtab.workloads.surge import why_not_surge
@@ -94,6 +95,7 @@ def plan_evictions(
     if not planner.rules.checks_landings:  # so they are worked out afterwards, to be shown
         with state.trial():
             plan.evictions = [each._replace(landing=planner.landings.forecast(each.pod)) for each in plan.evictions]
+    planner.close()
     return plan
 
 
@@ -136,6 +138,9 @@ class Planner:
         freed = {each.node for each in plan.freed}  # one profile may free a node that another keeps
         kept = list({each.node: each for each in plan.kept if each.node not in freed}.values())
         return replace(plan, evictions=evictions, skipped=skipped, kept=kept, notes=list(dict.fromkeys(plan.notes)))
+
+    def close(self) -> None:
+        take_apart([*self._strategies, self._guards])
 
     def _enabled(self) -> Iterator[Strategy]:
         """As upstream orders them: every profile's `deschedule` strategies, then every profile's `balance` ones."""

@@ -15,6 +15,7 @@ from trimtab.objects.node import Node
 from trimtab.objects.pod import Pod
 from trimtab.objects.version import DEFAULT_VERSION, KubernetesVersion
 from trimtab.objects.workloads import Namespace
+from trimtab.state.disposal import take_apart
 from trimtab.state.foreign_index import ForeignIndex
 from trimtab.state.nodes import NodeTable
 from trimtab.state.resources import ResourceTable
@@ -270,6 +271,10 @@ class ClusterState:
         clone._by_group, clone._by_operators_group = _copied(self._by_group), _copied(self._by_operators_group)
         clone._objects.update(_copied(self._objects))
         return clone
+
+    def close(self) -> None:
+        """Frees a built fork, which can't be used afterwards."""
+        take_apart([*self._followers, self])
 
     def _replace(self, kind: type, key: str, new: Any) -> None:
         old: Any = self.pods.get(key) if kind is Pod else self.get(kind, key)

@@ -24,6 +24,7 @@ from trimtab.placement.plugins.load_aware import LoadAware, LoadTarget
 from trimtab.placement.plugins.node_resources_fit import NodeResourcesFit
 from trimtab.state.arrays import Ints, Mask, Rows, at
 from trimtab.state.cluster import ClusterState
+from trimtab.state.disposal import take_apart
 
 
 class Framework:
@@ -52,6 +53,9 @@ class Framework:
         self._dispatch = Dispatch(state, [*filters, GangReservation(state, None)], others, apart=self._fit)
         self._filter_set = self._dispatch.of
         self._last_rows: tuple[bytes, Rows] = (b"", np.zeros(0, np.intp))
+
+    def close(self) -> None:
+        take_apart([*self.plugins.values(), self._dispatch, self._resource_scores])
 
     def blind_spot(self, pod: Pod) -> str | None:
         """Why the pod can't be evaluated. No node is feasible for such a pod."""
