@@ -3,11 +3,13 @@
 import asyncio
 import gc
 import logging
+import sys
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 from trimtab.config.scheduler import DEFAULT_SCHEDULER, SchedulerConfig, default_scheduler_config
+from trimtab.controllers import heap
 from trimtab.controllers.cache import ClusterCache, kinds_read_by
 from trimtab.controllers.descheduling.copies import missing_rights
 from trimtab.controllers.descheduling.evictor import COMPONENT
@@ -15,6 +17,7 @@ from trimtab.controllers.descheduling.loop import DeschedulingLoop, Descheduling
 from trimtab.controllers.descheduling.observer import Observer
 from trimtab.controllers.descheduling.readings import Readings
 from trimtab.controllers.descheduling.taints import require_right_to_steer
+from trimtab.controllers.indexes import build_indexes
 from trimtab.controllers.monitoring.descheduling import DeschedulingMetrics
 from trimtab.controllers.monitoring.monitor import Monitor
 from trimtab.controllers.monitoring.scheduling import SchedulingMetrics
@@ -39,8 +42,9 @@ from trimtab.rebalance.planner import KINDS_READ
 log = logging.getLogger(__name__)
 
 DESCHEDULER_LEASE = "descheduler"
-_OBJECTS_PER_COLLECTION = 10_000
-"""At Python's default, a plan sets off several full collections, each of which walks its whole fork."""
+_SWITCH_SECONDS = 0.0002
+"""While another thread works, the event loop waits so long for the GIL after each system call and NumPy operation.
+At Python's default of 5 ms, pods are placed more slowly than they come."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +96,8 @@ class _Process:
         if options.descheduling:
             kinds |= {*KINDS_READ, *kinds_read_by(default_scheduler_config(DEFAULT_SCHEDULER))}
         self._cache = ClusterCache(api, optional=kinds, finished_pods=options.descheduling is not None)
-        monitor.follow_view(self._cache.synced.is_set, self._cache.stale_for)
+        self._started = False
+        monitor.follow_view(lambda: self._started, self._cache.stale_for)
         self._placing = SchedulingMetrics(monitor.registry, options.config) if options.schedules else None
         self._moving = DeschedulingMetrics(monitor.registry, span) if options.descheduling else Observer()
 
@@ -114,13 +119,23 @@ class _Process:
 
     async def _work(self) -> None:
         await self._cache.synced.wait()
-        _settle_heap()
         state = self._cache.state
+        if self._options.schedules:
+            await build_indexes(state, moves=self._options.descheduling is not None)
+            sys.setswitchinterval(_SWITCH_SECONDS)
+        heap.settle()
+        self._started = True
         log.info("watching %d nodes and %d pods", state.nodes.count, len(state.pods))
+        if self._options.schedules:
+            await together(self._lead_once_elected(), heap.keep_collections_short())
+        else:
+            await self._lead_once_elected()
+
+    async def _lead_once_elected(self) -> None:
         async with self._monitor.leading(self._api, self._options.election) as leadership:
             if leadership and leadership.took_over:  # the last leader's last bindings may not be in view yet
                 await self._cache.catch_up()
-            report_usage_age(self._api.clock, self._monitor.registry, state, self._metrics_read)
+            report_usage_age(self._api.clock, self._monitor.registry, self._cache.state, self._metrics_read)
             await together(self._lead(), self._monitor.measure_lag())
 
     async def _lead(self) -> None:
@@ -176,10 +191,3 @@ class _Process:
         options = self._options
         of_profiles = [metric for args in options.config.load_aware if options.schedules for metric in args.targets()]
         return [*of_profiles, *(options.descheduling.policy_file.policy.metrics if options.descheduling else ())]
-
-
-def _settle_heap() -> None:
-    """Frozen objects are still freed when they are dropped, but no collection walks them again."""
-    gc.freeze()
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    gc.enable()

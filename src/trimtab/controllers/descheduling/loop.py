@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from trimtab.config.policy import Policy
 from trimtab.config.scheduler import SchedulerConfig
+from trimtab.controllers import heap
 from trimtab.controllers.cache import ClusterCache
 from trimtab.controllers.descheduling.archive import Archive
 from trimtab.controllers.descheduling.archiver import Archiver
@@ -165,11 +166,14 @@ class DeschedulingLoop:
         self._archiver.take(outcome.record)
 
     async def _plan(self, policy: Policy, usage: Usage) -> tuple[EvictionPlan, Mode]:
+        began = self._clock.monotonic()
         plan = await self._plan_in(mode := self._options.mode, policy, usage)
         held = next((each.pod for each in plan.evictions if each.landing.certainty == "enforced"), None)
         if held and not self._dry_run and (trouble := await self._driver.holds.trouble(held.namespace)):
             log.warning("no binding hold can be had, so landings are only predicted: %s", trouble)
             plan = await self._plan_in(mode := replace(mode, steer=""), policy, usage)
+        took = self._clock.monotonic() - began
+        log.info("plan made in %.1fs", took, extra={"seconds": took})
         self._notes.update(plan.notes)
         log_skips(plan.skipped)
         self._observer.planned(plan)
@@ -181,24 +185,28 @@ class DeschedulingLoop:
             self._cache.state.index(TermHolders)
         await self._driver.catch_up()
         fork, leaving = self._cache.state.fork(), self._background.pods()
+        heap.mark_temporary(fork.contents)
         self._planning_since = self._clock.monotonic()
         try:
             plan = await asyncio.to_thread(self._plan_on, fork, leaving, mode, policy, usage, self._executor.history)
         finally:
             self._planning_since = math.inf
-        gc.collect()  # the fork and its indexes refer to each other, and many would pile up before a full collection
+        gc.collect()  # what is left of the fork, which would pile up before a full collection
         return plan
 
     def _plan_on(
         self, fork: Fork, leaving: list[Pod], mode: Mode, policy: Policy, usage: Usage, history: History
     ) -> EvictionPlan:
         """Runs in a thread, so it must touch nothing that the event loop changes."""
-        state = fork.build()
+        heap.mark_temporary(state := fork.build())
         for pod in leaving:
             state.put(pod.stopping())
         scheduler = Scheduler(state, self._config, load_targets(policy) if mode.own_schedulers else None)
         plan = plan_evictions(scheduler, policy, usage, history, self._clock.now(), mode, self._observer.strategy)
-        return replace(plan, hot=hot_nodes(state, policy, mode, plan))
+        plan = replace(plan, hot=hot_nodes(state, policy, mode, plan))
+        scheduler.close()
+        state.close()
+        return plan
 
 
 @contextmanager

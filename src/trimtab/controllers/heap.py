@@ -1,0 +1,44 @@
+"""Keeps garbage collections short. Each holds the GIL, and so the event loop, whichever thread sets it off."""
+
+import asyncio
+import gc
+import time
+from weakref import WeakSet
+
+_OBJECTS_PER_COLLECTION = 10_000
+"""At Python's default, a plan sets off several full collections, each of which walks its whole fork."""
+_OLDER_THRESHOLDS = (1, 50)
+"""A collection of the middle generation then walks 20,000 objects, and full ones are no more frequent."""
+_LONGEST_COLLECTION = 0.02
+_REVIEW_SECONDS = 5.0
+
+_temporary: WeakSet[object] = WeakSet()
+
+
+def settle() -> None:
+    """Frozen objects are still freed when they are dropped, but no collection walks them again."""
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    gc.enable()
+
+
+def mark_temporary(obj: object) -> None:
+    """Nothing is frozen while it exists, since frozen objects that refer to each other are never freed."""
+    _temporary.add(obj)
+
+
+async def keep_collections_short() -> None:
+    """Until cancelled. As workloads come and go, new objects take the place of those that were frozen at the start."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION, *_OLDER_THRESHOLDS)
+    while True:
+        await asyncio.sleep(_REVIEW_SECONDS)
+        collect_and_freeze()
+
+
+def collect_and_freeze() -> None:
+    """By time, since to list the objects would break a tuple that another thread is building."""
+    if not _temporary:
+        began = time.thread_time()
+        gc.collect()
+        if time.thread_time() - began > _LONGEST_COLLECTION:
+            gc.freeze()

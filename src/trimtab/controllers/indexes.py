@@ -1,0 +1,23 @@
+"""Builds ahead of time the indexes whose first use would keep pods waiting."""
+
+import asyncio
+
+from trimtab.placement.gangs.forecast import Lifetimes
+from trimtab.placement.plugins.node_ports import PortsInUse
+from trimtab.placement.plugins.volume_restrictions import VolumesInUse
+from trimtab.placement.preemption.ranks import Ranks
+from trimtab.placement.volumes.shared import VolumeUsers
+from trimtab.state.affinity_terms import TermHolders
+from trimtab.state.attachments import Attachments
+from trimtab.state.cluster import ClusterState, Index
+from trimtab.state.pod_counts import PodCounts
+
+_FOR_PLACING: tuple[type[Index], ...] = (PodCounts, TermHolders, PortsInUse, VolumesInUse, Attachments, Ranks)
+
+
+async def build_indexes(state: ClusterState, *, moves: bool) -> None:
+    """Those that go through every pod. The watches have a turn after each."""
+    for_gangs = (Lifetimes,) if state.has_groups else ()  # it slows every change to a pod
+    for kind in (*_FOR_PLACING, *for_gangs, *((VolumeUsers,) if moves else ())):
+        state.index(kind)
+        await asyncio.sleep(0)
