@@ -123,6 +123,6 @@ async def test_caches_outlast_departures_that_are_few_for_the_size_of_the_cluste
     monkeypatch.setattr(turnover, "FEWEST_DEPARTURES", 1)
     listed = [decode(pod(f"p{number}", "1m", on="a")) for number in range(100)]
     async with running(node("a"), listed=listed) as cluster:
-        for each in listed[:10]:
+        for each in listed[:5]:
             await cluster.delete(each)
         assert cluster.cache.state.prunings == 0

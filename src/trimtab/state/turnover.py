@@ -6,8 +6,8 @@ from trimtab.objects.node import Node
 from trimtab.objects.pod import keep_shared_owners
 from trimtab.state.cluster import ClusterState
 
-FEWEST_DEPARTURES = 1000
-_SHARE_OF_CLUSTER = 0.25
+FEWEST_DEPARTURES = 500
+_SHARE_OF_CLUSTER = 0.1
 
 
 class Turnover:
