@@ -58,7 +58,7 @@ def node_costs(state: ClusterState, settings: PriceSettings) -> NodeCosts:
                 rates[peers].append(price / _size_of(node))
     typical = {peers: median(each) for peers, each in rates.items()}
     for node in (node for node in state.nodes if node.name not in sources):
-        rate = next((typical[peers] for peers in _peer_groups(node) if peers in typical), 1.0)
+        rate = next((typical[peers] for peers in _peer_groups(node) if peers in typical), 1.0) if typical else 1.0
         hourly[state.nodes.row_of[node.name]] = rate * _size_of(node)
     return NodeCosts(hourly, sources if typical or len(sources) == state.nodes.count else {})
 

@@ -199,8 +199,9 @@ class Surges:
 def leftovers(state: ClusterState, maker: str, now: float, nodes: Collection[str] | None) -> Iterator[EndSurge]:
     """What a crash has left: this maker's copies of the pods on `nodes` (None for all), any copy that is past its
     time, and deletion costs that no copy needs."""
-    copied = set()
-    for copy in [pod for pod in state.pods.values() if surging.is_copy(pod) and not pod.terminating]:
+    copied, label, cost = set(), surging.COPY, surging.FORMER_COST
+    marked = [pod for pod in state.pods.values() if label in pod.labels or cost in pod.annotations]
+    for copy in [pod for pod in marked if surging.is_copy(pod) and not pod.terminating]:
         # A tenant can write any text there, so only the key of a pod that exists is passed on.
         old = state.pods.get(f"{copy.namespace}/{copy.annotations.get(surging.COPY_OF)}")
         copied.add(original := old.key if old else "")
@@ -208,8 +209,8 @@ def leftovers(state: ClusterState, maker: str, now: float, nodes: Collection[str
         own = copy.labels[surging.COPY] == maker and (nodes is None or old is None or old.node_name in nodes)
         if until.isdecimal() and (own or now > float(until)):
             yield EndSurge(None, copy.key, original)
-    for pod in state.pods.values():
-        if surging.FORMER_COST in pod.annotations and not pod.terminating and pod.key not in copied:
+    for pod in marked:
+        if cost in pod.annotations and not pod.terminating and pod.key not in copied:
             yield EndSurge(None, "", pod.key)
 
 
