@@ -11,6 +11,8 @@ _OLDER_THRESHOLDS = (1, 50)
 """A collection of the middle generation then walks 20,000 objects, and full ones are no more frequent."""
 _LONGEST_COLLECTION = 0.02
 _REVIEW_SECONDS = 5.0
+_MOST_FREEZES = 1000
+"""Each may catch a request whose error later makes a cycle. So many take hours at least, and leave some megabytes."""
 
 _temporary: WeakSet[object] = WeakSet()
 
@@ -23,22 +25,28 @@ def settle() -> None:
 
 
 def mark_temporary(obj: object) -> None:
-    """Nothing is frozen while it exists, since frozen objects that refer to each other are never freed."""
+    """Nothing is frozen while it exists, since frozen objects that refer to each other are not freed."""
     _temporary.add(obj)
 
 
 async def keep_collections_short() -> None:
     """Until cancelled. As workloads come and go, new objects take the place of those that were frozen at the start."""
     gc.set_threshold(_OBJECTS_PER_COLLECTION, *_OLDER_THRESHOLDS)
+    freezes = 0
     while True:
         await asyncio.sleep(_REVIEW_SECONDS)
-        collect_and_freeze()
-
-
-def collect_and_freeze() -> None:
-    """By time, since to list the objects would break a tuple that another thread is building."""
-    if not _temporary:
-        began = time.thread_time()
-        gc.collect()
-        if time.thread_time() - began > _LONGEST_COLLECTION:
+        if _temporary:
+            continue
+        if freezes == _MOST_FREEZES:
+            freezes = 0
+            gc.unfreeze()
+        if _timed_collection() > _LONGEST_COLLECTION:
+            freezes += 1
             gc.freeze()
+
+
+def _timed_collection() -> float:
+    """To count the objects instead would take a list of them, which breaks a tuple that another thread is building."""
+    began = time.thread_time()
+    gc.collect()
+    return time.thread_time() - began
