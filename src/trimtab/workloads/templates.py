@@ -69,12 +69,15 @@ def why_template_unknown(state: ClusterState, pod: Pod) -> str | None:
 
 def _is_held_back(owner: Workload, pod: Pod) -> bool:
     """Whether a StatefulSet makes this ordinal from its current revision, and not from its newest."""
-    strategy, position = owner.spec.update_strategy, ordinal_of(pod) - owner.spec.ordinals.start
+    strategy = owner.spec.update_strategy
+    if not strategy.rolling_update and strategy.type != "RollingUpdate":
+        return False
+    position = ordinal_of(pod) - owner.spec.ordinals.start
     if strategy.rolling_update:
         return position < strategy.rolling_update.partition
     # By then the pod has left the count.
     left = owner.status.current_replicas - (pod.labels.get(REVISION) == owner.status.current_revision)
-    return strategy.type == "RollingUpdate" and position < left
+    return position < left
 
 
 def _has_unseen_change(owner: Workload) -> bool:
