@@ -37,7 +37,9 @@ def test_a_plan_in_a_trial_and_a_message_leave_the_state_as_it_was():
 
 def test_equal_pods_that_fit_nowhere_are_diagnosed_once(monkeypatch):
     diagnosed, diagnose = [], Framework.diagnose
-    monkeypatch.setattr(Framework, "diagnose", lambda self, pod: diagnosed.append(pod) or diagnose(self, pod))
+    monkeypatch.setattr(
+        Framework, "diagnose", lambda self, pod, **how: diagnosed.append(pod) or diagnose(self, pod, **how)
+    )
     decisions = plan_pending(scheduler_for([node("n1"), *(pod(f"p{i}", 50) for i in range(100))]), 0)
     assert (len(diagnosed), len({each.pod.key for each in decisions})) == (1, 100)
 

@@ -114,6 +114,10 @@ class Plugin:
         """Whether the other pod can change its objections. Preemption and retries look at no others."""
         return True
 
+    def depends_on_nodes(self, pod: Pod) -> Mask | bool:
+        """The only nodes whose pods can change its objections; True for any node, False for none. It saves time."""
+        return True
+
     # Queueing hints: whether a change that the state already shows could help a pod that this plugin rejected.
 
     def hint_pod_added(self, pod: Pod, added: Pod) -> bool:

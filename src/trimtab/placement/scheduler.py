@@ -29,6 +29,7 @@ from trimtab.placement.plugins.load_aware import LoadTarget
 from trimtab.placement.pod_group import GANG
 from trimtab.placement.preemption import preemptor
 from trimtab.placement.preemption.preemptor import Preemptor
+from trimtab.placement.preemption.steps import Steps, finish
 from trimtab.state.arrays import Mask
 from trimtab.state.cluster import ClusterState
 
@@ -121,12 +122,27 @@ class Scheduler:
         self, pod: Pod, now: float | None, from_extenders: ExtenderResult | None = None, among: Mask | None = None
     ) -> PostFilterResult:
         """Why the pod can't be placed, and what preemption could do about it. Changes nothing."""
+        return finish(self.post_filter_in_steps(pod, now, from_extenders, among))
+
+    def post_filter_in_steps(
+        self,
+        pod: Pod,
+        now: float | None,
+        from_extenders: ExtenderResult | None = None,
+        among: Mask | None = None,
+        *,
+        victims_on: Mask | None = None,
+    ) -> Steps[PostFilterResult]:
+        """The state may change between steps, but for `nodes.size`. The candidates then only say where to look again,
+        which `victims_on` is for."""
         diagnosis = self._diagnose(pod, now, from_extenders, among)
         if isinstance(diagnosis, Pending):
             return PostFilterResult(diagnosis)
+        if victims_on is not None:
+            diagnosis.curable &= victims_on
         framework, pending = self.framework_of(pod), Pending(pod, diagnosis.message, frozenset(diagnosis.plugins))
         if preemptor.NAME in framework.profile.post_filter and self.state.nodes.count and not diagnosis.feasible.any():
-            return Preemptor(framework, self.framework_for, pending).evaluate(diagnosis, now)
+            return (yield from Preemptor(framework, self.framework_for, pending).evaluate(diagnosis, now))
         return PostFilterResult(pending)
 
     def why_pending(self, pod: Pod, now: float, from_extenders: ExtenderResult | None, among: Mask | None) -> Pending:
@@ -141,7 +157,7 @@ class Scheduler:
         if self.is_gated(pod):
             return Pending(pod, _GATED_MESSAGE, frozenset({"SchedulingGates"}), GATED)
         framework = self.framework_of(pod)
-        diagnosis = framework.diagnose(pod)
+        diagnosis = framework.diagnose(pod, brief=True)
         if blind_spot := framework.blind_spot(pod):
             message = f"Trimtab leaves this pod alone: {blind_spot}."
             return Pending(pod, message, frozenset(diagnosis.plugins), SCHEDULER_ERROR)

@@ -30,6 +30,7 @@ class PluginError(TrimtabError):
 def guarded(plugin: type[Plugin]) -> type[Plugin]:
     """A subclass may read more than its base, so it is static, or has hints, only if it says so itself."""
     own = {name: vars(plugin).get(name, getattr(Plugin, name)) for name in ("is_static", "pod_events", *_HINTS)}
+    own["depends_on_nodes"] = Plugin.depends_on_nodes
     return type(plugin.__name__, (_Guard, plugin), own | {name: _true_on_error(own[name]) for name in _HINTS})
 
 

@@ -1,7 +1,9 @@
 """One profile's plugins, run over all nodes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from typing import Any
 from zlib import crc32
 
@@ -11,6 +13,7 @@ from trimtab.config.plugin_sets import LOAD_AWARE_WEIGHT
 from trimtab.config.scheduler import Profile
 from trimtab.objects.limits import excess_of
 from trimtab.objects.pod import Pod
+from trimtab.objects.requests import Requests
 from trimtab.objects.usage import Metric
 from trimtab.placement.devices.extended import ExtendedResources
 from trimtab.placement.framework.diagnosis import Diagnosis
@@ -76,11 +79,16 @@ class Framework:
         nominated = self.state.nodes.row_of.get(pod.nominated_node_name)
         if nominated is not None and feasible[nominated] and self.respects_promises(pod, nominated):
             return nominated
+        with_room: Mask | None = None
         while len(rows := self.rows_of(feasible)):
             row = rows.item(0) if len(rows) == 1 else self._best(pod, static, rows, combined, bonus)
             if not self.state.promised or self.respects_promises(pod, row):  # costly, so checked for winners alone
                 return row
             feasible[row] = False
+            if with_room is None:
+                with_room = np.logical_and.reduce([left >= 0 for left in self.left_beside(pod).values()])
+            if not (feasible & with_room).any():
+                break
         return None
 
     def rows_of(self, mask: Mask) -> Rows:
@@ -132,9 +140,25 @@ class Framework:
 
     def free(self, pod: Pod, resource: str) -> Ints:
         """What each node has left, less the room that is promised to pods that rank no lower."""
-        free = self.state.resources.allocatable[resource] - self.state.resources.requested[resource]
-        for row in self.promised_rows():
-            free[row] -= sum(other.requests.get(resource) for other in self.waiting(pod, row))
+        return self._free(pod, [resource])[resource]
+
+    def left_beside(self, pod: Pod) -> dict[str, Ints]:
+        """Of each resource that the pod needs, what would be `free` once it is on each node."""
+        needs = dict(self.needs(pod))
+        return {resource: free - needs[resource] for resource, free in self._free(pod, needs).items()}
+
+    def _free(self, pod: Pod, resources: Iterable[str]) -> dict[str, Ints]:
+        table, row_of, priority = self.state.resources, self.state.nodes.row_of, pod.priority
+        free = {resource: table.allocatable[resource] - table.requested[resource] for resource in resources}
+        rows_by_requests = defaultdict[Requests, list[int]](list)
+        for name, promised in self.state.promised.items():
+            for other in promised.values() if name in row_of else ():
+                if _goes_before(other, priority, pod.key):
+                    rows_by_requests[other.requests].append(row_of[name])
+        for requests, rows in rows_by_requests.items():
+            for resource, amount in requests.amounts:
+                if resource in free:
+                    np.subtract.at(free[resource], rows, amount)
         return free
 
     def respects_promises(self, pod: Pod, row: int, *, room: bool = True) -> bool:
@@ -162,8 +186,13 @@ class Framework:
             claims += plugin.claims(pod, row)
         return claims
 
-    def diagnose(self, pod: Pod, among: Mask | None = None, *, room: Sequence[Objection] | None = None) -> Diagnosis:
-        """Agrees with `feasible`, and gives the reasons. `room` takes the place of the objections over resources."""
+    def diagnose(
+        self, pod: Pod, among: Mask | None = None, *, room: Sequence[Objection] | None = None, brief: bool = False
+    ) -> Diagnosis:
+        """Agrees with `feasible`, and gives the reasons. `room` takes the place of the objections over resources.
+
+        If `brief`, a node's `reasons` may lack those that it is not counted under, which saves most trials.
+        """
         present = self.state.nodes.present if among is None else among
         diagnosis = Diagnosis(present)
         if refused := self._refusal(pod):
@@ -178,12 +207,23 @@ class Framework:
             reason = f"node(s) didn't satisfy plugin(s) [{' '.join(sorted(narrowed))}]"
             diagnosis.add(min(narrowed), [Objection(reason, outside)])
             diagnosis.plugins.update(narrowed)
-        for row in self.promised_rows():
-            if present[row] and (waiting := self.waiting(pod, row)):
+        to_try = present
+        if brief and room is None and self.state.promised and (short := self._short_of_promised_room(pod)):
+            room, to_try = short, present & ~np.logical_or.reduce([each.nodes for each in short])
+        for row in self.promised_rows(to_try):
+            if waiting := self.waiting(pod, row):
                 with self._arrived(waiting):
                     self._add_objections(pod, diagnosis, np.arange(len(present)) == row, room)
         self._add_objections(pod, diagnosis, present, room)
         return diagnosis
+
+    def _short_of_promised_room(self, pod: Pod) -> list[Objection]:
+        """The objections over resources once the waiting pods have arrived; none if an earlier filter sees them too."""
+        filters = self._filter_set(pod).with_objections
+        if not self._fit or self._fit not in filters or any(p.pod_events for p in filters[: filters.index(self._fit)]):
+            return []
+        pairs = zip(self._fit.objections(pod), self.left_beside(pod).values(), strict=True)
+        return [objection._replace(nodes=left < 0) for objection, left in pairs]
 
     def _refusal(self, pod: Pod) -> tuple[str, str, bool] | None:
         filters = self._filter_set(pod)
@@ -199,17 +239,17 @@ class Framework:
             objections = (each._replace(nodes=each.nodes & nodes) for each in found)
             diagnosis.add(plugin.name, objections, every_reason=plugin.gives_every_reason)
 
-    def promised_rows(self) -> list[int]:
+    def promised_rows(self, among: Mask | None = None) -> list[int]:
         row_of = self.state.nodes.row_of
-        return [row_of[name] for name in self.state.promised if name in row_of]
+        rows = [row_of[name] for name in self.state.promised if name in row_of]
+        return rows if among is None or not rows else list(compress(rows, among[rows].tolist()))
 
     def waiting(self, pod: Pod, row: int) -> list[Pod]:
         """The holds and nominated pods whose room on this node the pod must respect."""
         promised = self.state.promised.get(self.state.nodes.names[row])
         if not promised:
             return []
-        coming = (other for other in promised.values() if not other.terminating)  # a finalizer may keep a deleted one
-        return [other for other in coming if other.priority >= pod.priority and other.key != pod.key]
+        return [other for other in promised.values() if _goes_before(other, pod.priority, pod.key)]
 
     @contextmanager
     def _arrived(self, waiting: list[Pod]) -> Iterator[None]:
@@ -219,6 +259,11 @@ class Framework:
                     self.devices.set_aside(other)
                 self.state.put(other.on(other.nominated_node_name))
             yield
+
+
+def _goes_before(promised: Pod, priority: int, key: str) -> bool:
+    """A finalizer may keep a deleted pod, which will never arrive."""
+    return promised.priority >= priority and promised.key != key and not promised.terminating
 
 
 def best_of(pod: Pod, rows: Rows, totals: Ints) -> int:

@@ -125,6 +125,9 @@ class DynamicResources(Plugin):
     def depends_on(self, pod: Pod, other: Pod) -> bool:
         return wants_devices(self.state, pod) and wants_devices(self.state, other)
 
+    def depends_on_nodes(self, pod: Pod) -> bool:
+        return wants_devices(self.state, pod)
+
     def set_aside(self, pod: Pod) -> None:
         """In a trial, gives a pod that waits for a node the devices that it will get there."""
         row = self.state.nodes.row_of[pod.nominated_node_name]

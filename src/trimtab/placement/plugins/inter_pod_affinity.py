@@ -64,6 +64,11 @@ class InterPodAffinity(Plugin):
     def depends_on(self, pod: Pod, other: Pod) -> bool:
         return self._is_about(pod, other) or self._is_about(other, pod)
 
+    def depends_on_nodes(self, pod: Pod) -> Mask | bool:
+        tallies = [self._matching(term.query) for term in terms_of(pod) if term.weight is None]
+        tallies += [holders for term, holders in self.state.index(TermHolders).about(pod) if term.weight is None]
+        return bool(tallies) and np.logical_or.reduce([each.mask(self.state.nodes.size) for each in tallies])
+
     def hint_pod_added(self, pod: Pod, added: Pod) -> bool:
         return any(term.attracts and term.weight is None for term in terms_of(pod)) and self.depends_on(pod, added)
 

@@ -94,6 +94,10 @@ class PodTopologySpread(Plugin):
         hard = self.rules.of(pod).hard
         return other.namespace == pod.namespace and any(spread.selector.matches(other.labels) for spread in hard)
 
+    def depends_on_nodes(self, pod: Pod) -> Mask | bool:
+        masks = [self._pods(spread).mask(self.state.nodes.size) for spread in self.rules.of(pod).hard]
+        return bool(masks) and np.logical_or.reduce(masks)
+
     def hint_node_changed(self, pod: Pod, change: NodeChange) -> bool:
         hard = self.rules.of(pod).hard
         if change.old.taints != change.new.taints and any(s.constraint.node_taints_policy == "Honor" for s in hard):

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from trimtab.config.plugin_args import DefaultPreemptionArgs
+from trimtab.objects.limits import excess_of
 from trimtab.objects.meta import seconds
 from trimtab.objects.pod import Pod
 from trimtab.placement.decisions import (
@@ -21,13 +22,15 @@ from trimtab.placement.decisions import (
 from trimtab.placement.framework.diagnosis import Diagnosis, availability
 from trimtab.placement.framework.runtime import Framework
 from trimtab.placement.preemption.ranks import Ranks, as_leaving, importance, is_leaving
+from trimtab.placement.preemption.steps import Steps
 from trimtab.placement.preemption.victims import VictimSearch
-from trimtab.state.arrays import Mask, Rows
+from trimtab.state.arrays import Ints, Mask, Rows
 from trimtab.state.budgets import Budgets
 from trimtab.state.cluster import ClusterState
 
 NAME = "DefaultPreemption"
 _MOST_TRIALS_FOR_MESSAGE = 100
+_TRIALS_PER_STEP = 16
 _NO_CANDIDATE = "no candidate node for preemption"
 _WORST = 2**31
 _MOST_EQUALS = 16
@@ -43,8 +46,9 @@ class Preemptor:
         self._pending = pending
         self._framework, self._framework_for, self._state = framework, framework_for, framework.state
         self._args: DefaultPreemptionArgs = framework.profile.args[NAME]
+        self._has_room: dict[object, bool] = {}
 
-    def evaluate(self, diagnosis: Diagnosis, now: float | None) -> PostFilterResult:
+    def evaluate(self, diagnosis: Diagnosis, now: float | None) -> Steps[PostFilterResult]:
         """Without `now`, as if the wait for an autoscaler were over."""
         pod = self._pending.pod
         if pod.spec.preemption_policy == "Never":
@@ -61,7 +65,7 @@ class Preemptor:
         if self._awaits_victims(pod, potential, search):
             why_not = "not eligible due to a terminating pod on the nominated node."
             return self._failed(why_not, node=pod.nominated_node_name)
-        found = self._search(pod, potential, search, reasons)
+        found = yield from self._search(pod, potential, search, reasons)
         return self._after_autoscaler(pod, found, now) if found.candidates else found
 
     def amended(self, victims: Mapping[str, Iterable[Pod]]) -> PostFilterResult:
@@ -101,36 +105,57 @@ class Preemptor:
             return found
         return self._failed(f"waiting up to {wait:g}s for an autoscaler to add a node.", retry_at=since + wait)
 
-    def _search(self, pod: Pod, potential: Mask, search: VictimSearch, reasons: Counter[str]) -> PostFilterResult:
+    def _search(
+        self, pod: Pod, potential: Mask, search: VictimSearch, reasons: Counter[str]
+    ) -> Steps[PostFilterResult]:
         stuck = potential & ~search.admitted
-        stuck[[row for row in np.flatnonzero(stuck).tolist() if search.has_related_pod_on(row)]] = False
+        for row in np.flatnonzero(stuck & search.may_be_related).tolist():
+            stuck[row] = not search.has_related_pod_on(row)
+            yield
         too_full = potential & ~stuck & np.logical_or.reduce([each.nodes for each in search.short])
-        found = list(self._trials(pod, np.flatnonzero(potential & ~stuck & ~too_full), search))
+        found = yield from self._trials(pod, np.flatnonzero(potential & ~stuck & ~too_full), search)
         if allowed := [each for each in found if not self._forbidden(each)]:
-            return PostFilterResult(self._pending, self._ranked(allowed, search))
+            return PostFilterResult(self._pending, (yield from self._ranked(allowed, search)))
         # A filter that runs before that on resources may still be the reason. Only the message depends on it.
         for row in np.flatnonzero(too_full & ~search.admitted)[:_MOST_TRIALS_FOR_MESSAGE].tolist():
             search.on(row)
             too_full[row] = False
-        unresolvable = self._framework.diagnose(pod, stuck, room=search.short)
+            yield
+        plugins = {NAME} if found else set()
+        for nodes in self._in_parts(stuck):
+            unresolvable = self._framework.diagnose(pod, nodes, room=search.short)
+            reasons += unresolvable.counts
+            plugins |= unresolvable.plugins
+            yield
         too_small = Diagnosis(too_full)
         too_small.add("NodeResourcesFit", search.short, every_reason=True)
-        reasons += unresolvable.counts + too_small.counts + search.reasons
+        reasons += too_small.counts + search.reasons
         reasons.update(map(_budget_reason, found))
-        plugins = unresolvable.plugins | too_small.plugins | search.plugins | ({NAME} if found else set())
-        return self._failed(availability(self._state.nodes.count, reasons), plugins)
+        return self._failed(
+            availability(self._state.nodes.count, reasons), plugins | too_small.plugins | search.plugins
+        )
+
+    def _in_parts(self, nodes: Mask) -> Iterator[Mask]:
+        """Diagnosing a node that is promised to other pods takes a trial, so each part has few of those."""
+        promised = self._framework.promised_rows(nodes)
+        for start in range(0, len(promised), _TRIALS_PER_STEP):
+            part = np.zeros_like(nodes)
+            part[promised[start : start + _TRIALS_PER_STEP]] = True
+            nodes = nodes & ~part
+            yield part
+        yield nodes
 
     def _forbidden(self, candidate: Candidate) -> bool:
         unknown = "PodDisruptionBudget" in self._state.unseen and bool(candidate.victims)
         return self._args.strict_budgets and (unknown or candidate.violations > 0)
 
-    def _trials(self, pod: Pod, rows: Rows, search: VictimSearch) -> Iterator[Candidate]:
+    def _trials(self, pod: Pod, rows: Rows, search: VictimSearch) -> Steps[list[Candidate]]:
         """Tries the nodes that look best first, where kube-scheduler starts at random. Like it, goes on until some
         node breaks no budget, and then to `minCandidateNodes`; but not when no node that is left looks better.
         Past that number, nodes that are sure to break budgets no less than the best so far are not tried."""
         args, ranks = self._args, self._state.index(Ranks)
         enough = max(len(rows) * args.min_candidate_nodes_percentage // 100, args.min_candidate_nodes_absolute)
-        highest, total, started = ranks.estimate(pod.priority, search.spare, rows)
+        highest, total, started = ranks.estimate(pod, search.spare, rows)
         # Where another filter objects, someone must go though resources ask for no one.
         unsure = (highest == NO_VICTIM) & ~search.admitted[rows] & (not ranks.terminating)
         highest = np.where(unsure, ranks.lowest(rows), highest)
@@ -139,20 +164,24 @@ class Preemptor:
         if not exhaustive and self._state.has_groups:
             weights = search.gangs.least_weights(search.spare, search.admitted)[rows]
             total = np.where(highest == NO_VICTIM, total, np.maximum(total, weights * (highest + PRIORITY_SHIFT)))
-        best, count = (_WORST, 0, 0), 0
-        for index in np.lexsort((-started, total, highest)).tolist():
+        best, found = (_WORST, 0, 0), list[Candidate]()
+        for index in _best_first(highest, total, started):
+            count = len(found)
             settled = not exhaustive and count >= _MOST_EQUALS and best <= (0, highest[index], total[index])
             if settled or (count >= enough and best[0] == 0):
-                return
-            row = int(rows[index])
+                break
+            yield
+            if not self._state.nodes.present[row := int(rows[index])]:  # it went between two steps
+                continue
             if count >= enough and search.fewest_violations(row) >= (1 if args.strict_budgets else best[0]):
                 search.reasons["node(s) would break a disruption budget"] += 1
                 search.plugins.add(NAME)
             elif candidate := search.on(row):
-                best, count = min(best, candidate.cost[:3]), count + 1
-                yield candidate
+                best = min(best, candidate.cost[:3])
+                found.append(candidate)
+        return found
 
-    def _ranked(self, found: list[Candidate], search: VictimSearch) -> tuple[Candidate, ...]:
+    def _ranked(self, found: list[Candidate], search: VictimSearch) -> Steps[tuple[Candidate, ...]]:
         """Where the harm is equal, victims that can run elsewhere go before those that would be left Pending."""
         found.sort(key=lambda each: (each.cost, each.start_order, each.node))
         equals = [each for each in found[:_MOST_EQUALS] if each.cost == found[0].cost]
@@ -162,7 +191,7 @@ class Preemptor:
             kind = (victim.namespace, victim.labels, victim.spec, victim.requests)
             if kind not in known:
                 known[kind] = self._some_other_nodes(victim)
-            return bool(known[kind] - {row_of[victim.node_name]})
+            return bool(known[kind] - {row_of.get(victim.node_name)})
 
         def order(victim: Pod) -> tuple[object, ...]:
             leaving, priority, *age = importance(victim)
@@ -173,7 +202,11 @@ class Preemptor:
 
         highest_first = -found[0].cost[1]  # pods above the victims' priority are spared anyway
         for index, candidate in enumerate(equals):
-            if stranded(candidate) and (other := search.on(row_of[candidate.node], order)):
+            yield
+            if (row := row_of.get(candidate.node)) is None or not stranded(candidate):
+                continue
+            rivals = (pod for pod in self._state.pods_on(row) if -pod.priority >= highest_first)
+            if any(map(movable, rivals)) and (other := search.on(row, order)):
                 equals[index] = min(candidate, other, key=lambda each: (each.cost, stranded(each)))
         equals.sort(key=lambda each: (each.cost, stranded(each), each.start_order))
         return (*equals, *found[len(equals) :])
@@ -181,9 +214,23 @@ class Preemptor:
     def _some_other_nodes(self, victim: Pod) -> set[int]:
         """Two are enough to tell whether any replica has one besides its own node."""
         framework = self._framework_for(victim)
-        if framework is None or not framework.has_room_somewhere(victim):
+        if framework is None or excess_of(victim):
+            return set()
+        if (kind := (framework, victim.requests)) not in self._has_room:
+            self._has_room[kind] = framework.has_room_somewhere(victim)
+        if not self._has_room[kind]:
             return set()
         return set(np.flatnonzero(framework.passing(victim.on("")))[:2].tolist())
+
+
+def _best_first(highest: Ints, total: Ints, started: Ints) -> Iterator[int]:
+    """Most searches end among the nodes that tie for the least harm, so the others are sorted only when needed."""
+    if not len(highest):
+        return
+    ties = np.flatnonzero(highest == highest.min())
+    ties = ties[total[ties] == total[ties].min()]
+    yield from ties[np.argsort(-started[ties], kind="stable")].tolist()
+    yield from np.lexsort((-started, total, highest))[len(ties) :].tolist()
 
 
 def _budget_reason(candidate: Candidate) -> str:

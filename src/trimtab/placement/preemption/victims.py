@@ -1,7 +1,7 @@
 """Which pods must leave one node so that a pod fits there."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,6 @@ from trimtab.placement.plugins.node_resources_fit import shortage_of
 from trimtab.placement.preemption.device_victims import sparing_orders
 from trimtab.placement.preemption.gang_costs import GangCosts
 from trimtab.placement.preemption.ranks import Ranks, importance, is_leaving
-from trimtab.state.arrays import Ints
 from trimtab.state.budgets import Budgets
 
 Order = Callable[[Pod], tuple[object, ...]]
@@ -52,10 +51,17 @@ class VictimSearch:
         others = (each for each in framework.filters if each.name != "NodeResourcesFit")
         self._filters = [each for each in others if each.pod_events and each.filters(pod.spec)]
         self._related: dict[object, bool] = {}
+        self.may_be_related = np.zeros(self._state.nodes.size, bool)
+        """No pod on any other node matters to a filter other than that on resources."""
+        for plugin in self._filters:
+            self.may_be_related |= plugin.depends_on_nodes(pod)
         self._rules, self._checks = rules_about_others(pod.spec), 0
         self.admitted = framework.passing(pod, room=False)
         """The nodes that, as they are, pass every filter but that on resources."""
-        self.spare = {resource: self._spare(resource, amount) for resource, amount in framework.needs(pod)}
+        self.spare = {
+            resource: left + self._ranks.held_below(pod.priority, resource)
+            for resource, left in framework.left_beside(pod).items()
+        }
         """What each node has left of each resource with the pod on it, and no pod of lower priority."""
         self.short = [Objection(shortage_of(resource), spare < 0) for resource, spare in self.spare.items()]
         self._uncounted = self._count_leaving() if strict else Counter()
@@ -71,17 +77,19 @@ class VictimSearch:
         if self._gives_up():
             return None
         lower = sorted(self._lower(row), key=order)
-        needed = self.gangs.needed(reversed(lower))
-        weights = {pod.key: -needed[pod.key].weight if pod.key in needed else 0 for pod in lower}
+        needed = self.gangs.needed(reversed(lower)) if self._has_groups else {}
+        weights = {key: -stake.weight for key, stake in needed.items()}
         if (best := self._sparing(row, lower, weights)) is None:
             return None
-        if len(best.victims) > 1 and (broken := {each.gang.group for each in self.gangs.broken_by(best.victims)}):
+        stakes = self.gangs.broken_by(best.victims) if self._has_groups and len(best.victims) > 1 else ()
+        if broken := {each.gang.group for each in stakes}:
             # The other members of a gang that is lost anyway cost nothing more.
             weights |= {pod.key: 1 for pod in lower if group_of(pod) in broken}
             best = _cheaper(best, self._sparing(row, lower, weights))
         if self._devices and not self._devices.error and self._could_win(best):
             for ranks in sparing_orders(self._state, self._devices, row, lower):
-                best = _cheaper(best, self._sparing(row, lower, {key: (weights[key], ranks[key]) for key in ranks}))
+                both = {key: (weights.get(key, 0), ranks[key]) for key in ranks}
+                best = _cheaper(best, self._sparing(row, lower, both))
                 if len(best.victims) < 2:
                     break
         self._best = _cheaper(best, self._best)
@@ -93,11 +101,11 @@ class VictimSearch:
         return len(candidate.victims) > 1 and (self._best is None or alone.cost < self._best.cost)
 
     def _sparing(self, row: int, lower: list[Pod], ranks: Mapping[str, Any]) -> Candidate | None:
-        """Of pods of one priority, those of the lowest rank are spared first."""
+        """Of pods of one priority, those of the lowest rank are spared first. A pod without one has rank 0."""
         left = {resource: int(spare[row]) for resource, spare in self.spare.items()}
         if self._has_groups and not self._leaves_room_beside_gangs(row, left):
             return None
-        related = {pod.key for pod in lower if self._is_related(pod)}
+        related = {pod.key for pod in lower if self._is_related(pod)} if self.may_be_related[row] else ()
         protected = self._protected(lower)
         with self._state.trial():
             returns = {key: remove_pod(self._state, self._state.pods[key]) for key in related}
@@ -107,7 +115,7 @@ class VictimSearch:
             if not admitted or min(left.values(), default=0) < 0:
                 self._note_reasons(row)
                 return None
-            in_turn = sorted(lower, key=lambda p: (p.key not in protected, is_leaving(p), -p.priority, ranks[p.key]))
+            in_turn = _in_turn(lower, protected, ranks)
             victims = [pod for pod in in_turn if not self._spares(pod, left, row, returns.get(pod.key))]
         # Once out of steps it spares no one, so these may be more victims than are needed.
         return None if self._gives_up() else self._candidate(row, victims, protected)
@@ -167,25 +175,22 @@ class VictimSearch:
         lower = [pod for pod in self._state.occupants.get(row, {}).values() if pod.priority < priority]
         return [pod for pod in lower if not self.gangs.must_stay(pod)] if self._has_groups else lower
 
-    def _spare(self, resource: str, amount: int) -> Ints:
-        held = self._ranks.held_below(self._pod.priority, resource)
-        return self._framework.free(self._pod, resource) + held - amount
-
     def _admits(self, row: int) -> bool:
         self._checks += self._rules
         return not self._out_of_steps() and self._framework.fits(self._pod, row, room=False)
 
     def _spares(self, pod: Pod, left: dict[str, int], row: int, bring_back: Callable[[], None] | None) -> bool:
-        sizes = [(resource, size) for resource, size in pod.requests.amounts if resource in left]
-        if any(size > left[resource] for resource, size in sizes):
-            return False
+        for resource, size in pod.requests.amounts:
+            if size > left.get(resource, size):
+                return False
         if bring_back:
             bring_back()
             if not self._admits(row):
                 remove_pod(self._state, pod)
                 return False
-        for resource, size in sizes:
-            left[resource] -= size
+        for resource, size in pod.requests.amounts:
+            if resource in left:
+                left[resource] -= size
         return True
 
     def _note_reasons(self, row: int) -> None:
@@ -236,6 +241,14 @@ class VictimSearch:
         """A budget's status may not show earlier victims yet, so they count against it until they are gone."""
         leaving = filter(is_leaving, (self._state.pods[key] for key in self._ranks.terminating))
         return Counter(budget.key for pod in leaving for budget in self._charged_for(pod))
+
+
+def _in_turn(lower: list[Pod], protected: Collection[str], ranks: Mapping[str, Any]) -> list[Pod]:
+    if not protected and not ranks:  # every `Order` puts those that are leaving last, and goes by priority next
+        return lower
+    return sorted(
+        lower, key=lambda pod: (pod.key not in protected, is_leaving(pod), -pod.priority, ranks.get(pod.key, 0))
+    )
 
 
 def _cheaper(first: Candidate, other: Candidate | None) -> Candidate:
