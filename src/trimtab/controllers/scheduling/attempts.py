@@ -193,6 +193,7 @@ class AttemptRunner:
                 self._background.start(self.binder.devices.give_up(decision.gives_up))
             self._park(turn, decision)
             return
+        self._events.yield_to_work()
         # Parked first, so that it is there to be woken when a victim goes at once.
         self._park(turn, Pending(nominated, decision.message, decision.plugins, nominated_node=decision.node), decision)
         for other in decision.displaced:

@@ -1,6 +1,8 @@
 """Turns changes in the cluster into moves in the queue."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from trimtab.controllers.scheduling.handle import Handle
@@ -11,6 +13,7 @@ from trimtab.objects.node import Node
 from trimtab.objects.pod import Pod
 from trimtab.placement.devices.pod_claims import awaits_claims
 from trimtab.placement.hints import Hint, hints_for
+from trimtab.placement.preemption.ranks import Ranks, is_leaving
 from trimtab.placement.queue import awaits_node
 
 _TICK_SECONDS = 0.1
@@ -22,8 +25,17 @@ class EventHandlers:
         self._is_extended, self._clock = handle.extenders.is_interested, handle.clock
         self.work = {False: asyncio.Event(), True: asyncio.Event()}
         """Set when a pod is due, for the queue without extenders and for that with them."""
-        self.missed: list[Hint] | None = None
-        """While it is a list, hints are also added to it, for a pod that is out of the queue."""
+        self._missed: dict[object, list[Hint]] = {}
+
+    @contextmanager
+    def replaying(self) -> Iterator[None]:
+        """For a pod that is out of the queue while the cluster changes: the hints that it misses are given again."""
+        self._missed[key := object()] = []
+        try:
+            yield
+        finally:
+            for hint in self._missed.pop(key):
+                self.apply(hint)
 
     async def keep_time(self) -> None:
         while True:
@@ -34,6 +46,8 @@ class EventHandlers:
     def changed(self, old: Any, new: Any) -> None:
         if type(new or old) is Pod:
             self._pod_changed(old, new)
+            if old and new and old.started_at != new.started_at:
+                self._state.index(Ranks).pod_started(new)
         elif old is None and type(new) is ResourceClaim:
             for owner in new.metadata.owner_references or ():
                 self._pod_changed(None, self._state.pods.get(f"{new.namespace}/{owner.name}"))
@@ -41,10 +55,10 @@ class EventHandlers:
 
     def reconsider(self, old: Any, new: Any) -> None:
         """Wakes the pods that a change could help, and those whose nomination it may fulfil or void."""
-        if self._queue.has_parked or self.missed is not None or self._state.promised:
+        if self._queue.has_parked or self._missed or self._state.promised:
             hints = hints_for(old, new)
-            if self.missed is not None:
-                self.missed += hints
+            for missed in self._missed.values():
+                missed += hints
             for hint in hints:
                 self.apply(hint)
             if hints and self._state.promised:
@@ -63,11 +77,22 @@ class EventHandlers:
             arrived = new is not None and new.node_name and not (old and old.node_name)
             nominees = self._scheduler.nominees(obj.node_name or (old or new).nominated_node_name)
             nominees = [pod for pod in nominees if pod.key != obj.key and not (arrived and pod.priority > obj.priority)]
+            if nominees and obj.node_name and not arrived:
+                nominees = [pod for pod in nominees if not self._awaits_victims(pod)]
         else:
             return
         for pod in nominees:
-            if (entry := self._queue.get(pod.key)) and entry.stage is Stage.PARKED:
+            if (entry := self._queue.get(pod.key)) and not entry.after_error:
                 self._queue.activate(pod.key)
+
+    def _awaits_victims(self, pod: Pod) -> bool:
+        """Whether its node is still short of room, and has a victim whose going will bring it up again."""
+        row, table = self._state.nodes.row_of.get(pod.nominated_node_name), self._state.resources
+        if row is None or not self._scheduler.manages(pod):
+            return False
+        needs = self._scheduler.framework_of(pod).needs(pod)
+        short = any(table.allocatable[name][row] - table.requested[name][row] < amount for name, amount in needs)
+        return short and any(map(is_leaving, self._state.pods_on(row)))
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new is None or not awaits_node(new) or not self._scheduler.manages(new):
@@ -81,8 +106,8 @@ class EventHandlers:
             self._queue.add(new, self._clock.monotonic(), gated=gated, extended=extended)
         elif old and _asks_differently(old, new):
             self._queue.activate(new.key)
-            if self.missed is not None:
-                self.missed.append(Hint(lambda _, pending: pending.pod.key == new.key))
+            for missed in self._missed.values():
+                missed.append(Hint(lambda _, pending: pending.pod.key == new.key))
 
     def _signal(self) -> None:
         for extended, work in self.work.items():

@@ -5,6 +5,7 @@ import numpy as np
 from trimtab.controllers.scheduling.attempts import AttemptRunner, Turn
 from trimtab.controllers.scheduling.extender import ExtenderError
 from trimtab.controllers.scheduling.handle import Handle
+from trimtab.controllers.scheduling.post_filter import PostFilterRunner
 from trimtab.kube.errors import RequestError
 from trimtab.objects.groups import GroupId, group_of
 from trimtab.objects.pod import Pod
@@ -14,9 +15,10 @@ from trimtab.placement.pod_group import gang_of
 
 
 class ExtenderLoop:
-    def __init__(self, handle: Handle, attempts: AttemptRunner) -> None:
+    def __init__(self, handle: Handle, attempts: AttemptRunner, post_filter: PostFilterRunner) -> None:
         self._state, self._scheduler, self._queue = handle.cache.state, handle.scheduler, handle.queue
         self._extenders, self._clock, self._attempts = handle.extenders, handle.clock, attempts
+        self._post_filter = post_filter
 
     async def run(self) -> None:
         """One at a time, as extenders that keep accounts expect."""
@@ -24,15 +26,12 @@ class ExtenderLoop:
             await self._attempts.await_work(extended=True)
             if entry := self._queue.pop(extended=True):
                 turn, pod = Turn(entry, self._clock.monotonic()), self._state.pods[entry.key]
-                missed = self._attempts.handlers.missed = []
-                try:
-                    group = group_of(pod)
-                    await (self._try_gang(turn, group) if group else self._try_pod(turn, pod))
-                except (ExtenderError, PluginError, RequestError) as error:
-                    self._attempts.give_up(turn, Pending(pod, str(error), reason=SCHEDULER_ERROR), 0.0)
-                self._attempts.handlers.missed = None
-                for hint in missed:
-                    self._attempts.handlers.apply(hint)
+                with self._attempts.handlers.replaying():
+                    try:
+                        group = group_of(pod)
+                        await (self._try_gang(turn, group) if group else self._try_pod(turn, pod))
+                    except (ExtenderError, PluginError, RequestError) as error:
+                        self._attempts.give_up(turn, Pending(pod, str(error), reason=SCHEDULER_ERROR), 0.0)
 
     async def _try_pod(self, turn: Turn, pod: Pod) -> None:
         """The cluster changes while extenders are asked, so what they say is applied to the state as it then is."""
@@ -43,7 +42,8 @@ class ExtenderLoop:
         from_extenders = await self._extenders.filter_and_score(pod, [self._state.nodes.names[row] for row in rows])
         if not (current := self._attempts.current(turn)) or self._attempts.place(turn, current, from_extenders):
             return
-        result = self._scheduler.post_filter(current, self._clock.now(), from_extenders)
+        if (result := await self._post_filter.search(turn, current, from_extenders)) is None:
+            return
         if result.candidates:
             victims = await self._extenders.preempt(current, result.candidates)
             if not (current := self._attempts.current(turn)):

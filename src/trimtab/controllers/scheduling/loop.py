@@ -11,6 +11,7 @@ from trimtab.controllers.scheduling.gangs import GangAttempt
 from trimtab.controllers.scheduling.group_status import GroupStatusWriter
 from trimtab.controllers.scheduling.handle import Handle
 from trimtab.controllers.scheduling.load import measure_for_profiles
+from trimtab.controllers.scheduling.post_filter import PostFilterRunner
 from trimtab.controllers.scheduling.queue import SchedulingQueue
 from trimtab.controllers.scheduling.recovery import GangRecovery
 from trimtab.controllers.tasks import together
@@ -65,11 +66,13 @@ class SchedulingLoop:
         attempts.gangs.start()
         for pod in [pod for pod in self._state.pods.values() if awaits_node(pod)]:
             self._attempts.handlers.changed(None, pod)
+        post_filter = PostFilterRunner(handle, attempts)
         async with handle.extenders:
             try:
                 await together(
-                    self._place_plain_pods(),
-                    ExtenderLoop(handle, attempts).run(),
+                    self._place_plain_pods(post_filter),
+                    post_filter.keep_ranks(),
+                    ExtenderLoop(handle, attempts, post_filter).run(),
                     self._attempts.handlers.keep_time(),
                     self._attempts.status.run(),
                     group_status.run(),
@@ -83,7 +86,7 @@ class SchedulingLoop:
                 self._attempts.binder.cancel_waiting("the scheduler stopped while the pod waited for its volumes")
                 await handle.background.finish(FINISH_SECONDS)
 
-    async def _place_plain_pods(self) -> None:
+    async def _place_plain_pods(self, post_filter: PostFilterRunner) -> None:
         """In short slices, so that watches and bindings get their turn."""
         while True:
             await self._attempts.await_work(extended=False)
@@ -94,9 +97,10 @@ class SchedulingLoop:
                 turn, pod = Turn(entry, now), self._state.pods[entry.key]
                 try:
                     if group := group_of(pod):
-                        self._take_gang(turn, gang_of(self._state, group))
+                        if await post_filter.prepare_for_gang(turn, pod):
+                            self._take_gang(turn, gang_of(self._state, group))
                     elif not self._attempts.fails_like_its_class(turn, pod) and not self._attempts.place(turn, pod):
-                        self._attempts.conclude(turn, self._scheduler.post_filter(pod, self._clock.now()))
+                        await post_filter.run(turn, pod)
                 except PluginError as error:
                     self._attempts.give_up(turn, Pending(pod, str(error), reason=SCHEDULER_ERROR), 0.0)
                 if (took := self._clock.monotonic() - now) > _SLICE_SECONDS:

@@ -41,6 +41,8 @@ class QueuedPod:
     stage: Stage = Stage.TAKEN
     attempts: int = 0
     ready_at: float = 0.0
+    after_error: bool = False
+    """Whether it backs off for an error, which room on its nominated node does not cure."""
     sequence: int = -1
     """Heap items with any other sequence number are left over from an earlier stage."""
     group: "_Group | None" = None
@@ -140,6 +142,7 @@ class SchedulingQueue:
             self._put_last(entry)
             entry.ready_at = now + backoff_delay(*self._backoff, entry.attempts)
             self._move(entry, Stage.BACKOFF)
+            entry.after_error = True
 
     def charge(self, entry: QueuedPod, seconds: float) -> None:
         """A namespace whose pods are slow to decide goes behind the waiting pods of others that have their priority."""
@@ -198,7 +201,7 @@ class SchedulingQueue:
             del group.members[entry.key]
             if not group.members:
                 self._drop_group(group)
-        entry.stage, entry.sequence = stage, next(self._sequences)
+        entry.stage, entry.sequence, entry.after_error = stage, next(self._sequences), False
         if stage is Stage.ACTIVE:
             heapq.heappush(self._active[entry.extended], (entry.order, entry.sequence, entry))
         elif stage is Stage.BACKOFF:

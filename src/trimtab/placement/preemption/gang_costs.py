@@ -10,6 +10,7 @@ from trimtab.objects.groups import GroupId, group_of, role_of
 from trimtab.objects.pod import Pod
 from trimtab.placement.devices.counts import devices_held
 from trimtab.placement.pod_group import Gang, gang_of
+from trimtab.placement.preemption.steps import Steps
 from trimtab.state.arrays import Ints, Mask
 from trimtab.state.cluster import ClusterState
 
@@ -56,13 +57,18 @@ class GangCosts:
         stakes = (stake for _, stake in self._at_stake([pod]))
         return any(each.gang.terms.disrupted_whole and each.priority >= self._priority for each in stakes)
 
-    def least_weights(self, spare: Mapping[str, Ints], admitted: Mask) -> Ints:
+    def least_weights(self, spare: Mapping[str, Ints], admitted: Mask) -> Steps[Ints]:
         """For each node on which a gang looks sure to be broken, the weight of the lightest there; otherwise 0."""
         state, lightest = self._state, np.zeros(self._state.nodes.size, np.int64)
         left, has_claims = {resource: amounts.copy() for resource, amounts in spare.items()}, lightest > 0
-        for stake in (each for group in state.groups() if (each := self._stake_of(group)) and not each.spare):
-            for pod in (pod for pod in stake.gang.placed if pod.priority < self._priority):
-                row = state.nodes.row_of[pod.node_name]
+        for group in state.groups():
+            yield
+            stake = self._stake_of(group) if state.members_of(group) else None
+            if stake is None or stake.spare:
+                continue
+            for pod in stake.gang.placed:
+                if pod.priority >= self._priority or (row := state.nodes.row_of.get(pod.node_name)) is None:
+                    continue
                 lightest[row] = min(lightest[row] or stake.weight, stake.weight)
                 has_claims[row] |= bool(pod.spec.resource_claims)
                 for resource, amounts in left.items():

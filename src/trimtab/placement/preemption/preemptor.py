@@ -38,7 +38,7 @@ _MOST_EQUALS = 16
 
 
 class Preemptor:
-    """For one pod that fits nowhere. No method changes the state."""
+    """For one pod that fits nowhere. No method changes the state, and none yields within a trial."""
 
     def __init__(
         self, framework: Framework, framework_for: Callable[[Pod], Framework | None], pending: Pending
@@ -162,7 +162,7 @@ class Preemptor:
         total = np.where(unsure, highest + PRIORITY_SHIFT, total)
         exhaustive = len(rows) <= args.min_candidate_nodes_absolute
         if not exhaustive and self._state.has_groups:
-            weights = search.gangs.least_weights(search.spare, search.admitted)[rows]
+            weights = (yield from search.gangs.least_weights(search.spare, search.admitted))[rows]
             total = np.where(highest == NO_VICTIM, total, np.maximum(total, weights * (highest + PRIORITY_SHIFT)))
         best, found = (_WORST, 0, 0), list[Candidate]()
         for index in _best_first(highest, total, started):

@@ -33,7 +33,7 @@ _OUT_OF_STEPS = "node(s) were not tried, as the search for the pod's devices tak
 
 
 class VictimSearch:
-    """For one pod, while the state stays as it is.
+    """For one pod. Once the state has changed, what it finds is only a guess.
 
     Resources are plain arithmetic. Only the pods that matter to another filter are really taken out of the state.
     """
