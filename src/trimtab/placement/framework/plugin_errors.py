@@ -30,7 +30,7 @@ class PluginError(TrimtabError):
 def guarded(plugin: type[Plugin]) -> type[Plugin]:
     """A subclass may read more than its base, so it is static, or has hints, only if it says so itself."""
     own = {name: vars(plugin).get(name, getattr(Plugin, name)) for name in ("is_static", "pod_events", *_HINTS)}
-    own["depends_on_nodes"] = Plugin.depends_on_nodes
+    own["depends_on_nodes"] = _any_node_on_error(vars(plugin).get("depends_on_nodes", Plugin.depends_on_nodes))
     return type(plugin.__name__, (_Guard, plugin), own | {name: _true_on_error(own[name]) for name in _HINTS})
 
 
@@ -39,6 +39,17 @@ def _true_on_error(hint: Callable[..., bool]) -> Callable[..., bool]:
         try:
             return bool(hint(plugin, *arguments))
         except Exception as error:  # a needless retry is harmless
+            _warn_once("ignoring a hint of the plugin %s, which failed: %s", plugin.name, _describe(error))
+            return True
+
+    return ask
+
+
+def _any_node_on_error(hint: Callable[..., Mask | bool]) -> Callable[..., Mask | bool]:
+    def ask(plugin: "_Guard", pod: Pod) -> Mask | bool:
+        try:
+            return nodes if isinstance(nodes := hint(plugin, pod), bool) else plugin._checked(nodes)
+        except Exception as error:
             _warn_once("ignoring a hint of the plugin %s, which failed: %s", plugin.name, _describe(error))
             return True
 
