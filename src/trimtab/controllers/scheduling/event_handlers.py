@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from trimtab.controllers.scheduling.handle import Handle
-from trimtab.controllers.scheduling.queue import Stage
+from trimtab.controllers.scheduling.queue import QueuedPod, Stage
 from trimtab.objects.device_claims import ResourceClaim
 from trimtab.objects.groups import group_of
 from trimtab.objects.node import Node
 from trimtab.objects.pod import Pod
+from trimtab.placement.decisions import Pending
 from trimtab.placement.devices.pod_claims import awaits_claims
 from trimtab.placement.hints import Hint, hints_for
 from trimtab.placement.preemption.ranks import Ranks, is_leaving
@@ -28,14 +29,15 @@ class EventHandlers:
         self._missed: dict[object, list[Hint]] = {}
 
     @contextmanager
-    def replaying(self) -> Iterator[None]:
-        """For a pod that is out of the queue while the cluster changes: the hints that it misses are given again."""
+    def replaying(self, entry: QueuedPod | None = None) -> Iterator[None]:
+        """For pods that are out of the queue while the cluster changes. The hints that they miss are given again:
+        to `entry`, or without one to every parked pod."""
         self._missed[key := object()] = []
         try:
             yield
         finally:
             for hint in self._missed.pop(key):
-                self.apply(hint)
+                self.apply(hint, entry)
 
     async def keep_time(self) -> None:
         while True:
@@ -65,9 +67,14 @@ class EventHandlers:
                 self._review_nominations(old, new)
         self._signal()
 
-    def apply(self, hint: Hint) -> None:
-        framework_of, now = self._scheduler.framework_of, self._clock.monotonic()
-        self._queue.wake(lambda pending: hint.helps(framework_of(pending.pod), pending), now, hint.unaffected)
+    def apply(self, hint: Hint, only_to: QueuedPod | None = None) -> None:
+        def helped(pending: Pending) -> bool:
+            return hint.helps(self._scheduler.framework_of(pending.pod), pending)
+
+        if only_to:
+            self._queue.wake_one(only_to, helped, self._clock.monotonic())
+        else:
+            self._queue.wake(helped, self._clock.monotonic(), hint.unaffected)
 
     def _review_nominations(self, old: Any, new: Any) -> None:
         obj = new or old

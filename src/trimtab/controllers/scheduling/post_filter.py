@@ -35,7 +35,7 @@ class PostFilterRunner:
 
     async def run(self, turn: Turn, pod: Pod) -> None:
         """For a pod that has just found no node."""
-        with self._attempts.handlers.replaying():
+        with self._attempts.handlers.replaying(turn.entry):
             result, paused = await self._in_slices(self._search(pod))
             if paused and result:
                 if (current := self._attempts.current(turn)) is None or group_of(current):

@@ -177,6 +177,11 @@ class SchedulingQueue:
                 for group in [group for group in groups.values() if helped(group.pending)]:
                     self._release(group, now)
 
+    def wake_one(self, entry: QueuedPod, helped: Callable[[Pending], bool], now: float) -> None:
+        """With those that are parked together with it."""
+        if entry.group and helped(entry.group.pending):
+            self._release(entry.group, now)
+
     def activate(self, key: str) -> None:
         """Skips the rest of a pod's wait."""
         if (entry := self._entries.get(key)) and entry.stage in (Stage.PARKED, Stage.BACKOFF):
