@@ -9,14 +9,15 @@ from trimtab.placement.preemption.ranks import Ranks
 from trimtab.placement.volumes.shared import VolumeUsers
 from trimtab.state.affinity_terms import TermHolders
 from trimtab.state.attachments import Attachments
+from trimtab.state.budgets import Budgets
 from trimtab.state.cluster import ClusterState, Index
 from trimtab.state.pod_counts import PodCounts
 
-_FOR_PLACING: tuple[type[Index], ...] = (PodCounts, TermHolders, PortsInUse, VolumesInUse, Attachments, Ranks)
+_FOR_PLACING: tuple[type[Index], ...] = (PodCounts, TermHolders, PortsInUse, VolumesInUse, Attachments, Ranks, Budgets)
 
 
 async def build_indexes(state: ClusterState, *, moves: bool) -> None:
-    """Those that go through every pod. The watches have a turn after each."""
+    """Those that go through every pod or budget. The watches have a turn after each."""
     for_gangs = (Lifetimes,) if state.has_groups else ()  # it slows every change to a pod
     for kind in (*_FOR_PLACING, *for_gangs, *((VolumeUsers,) if moves else ())):
         state.index(kind)

@@ -11,7 +11,6 @@ from trimtab.placement.decisions import ExtenderResult, PostFilterResult
 from trimtab.placement.preemption.preemptor import NAME as PREEMPTION
 from trimtab.placement.preemption.ranks import Ranks
 from trimtab.placement.preemption.steps import Steps, finish
-from trimtab.state.budgets import Budgets
 
 SLICE_SECONDS = 0.02
 _NODES_CONFIRMED = 4
@@ -25,7 +24,6 @@ class PostFilterRunner:
     def __init__(self, handle: Handle, attempts: AttemptRunner) -> None:
         self._state, self._scheduler, self._queue = handle.cache.state, handle.scheduler, handle.queue
         self._clock, self._attempts, self._ranks = handle.clock, attempts, handle.cache.state.index(Ranks)
-        self._state.index(Budgets)  # built now, and not within the first search
 
     async def keep_ranks(self) -> None:
         """While no pod waits, so that the next preemption need not sort every node's pods first."""
