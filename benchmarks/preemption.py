@@ -144,7 +144,7 @@ def measure(cluster, nodes, count, scheduler):
 
 @click.command(help=__doc__)
 @click.option("--nodes", type=click.IntRange(100), default=5000, show_default=True, help="Each holds 30 pods.")
-@click.option("--preemptors", "count", type=click.IntRange(2), default=600, show_default=True)
+@click.option("--preemptors", "count", type=click.IntRange(2), default=240, show_default=True)
 @click.option("--runs", type=click.IntRange(1), default=3, show_default=True, help="For each scheduler.")
 @click.option("--scheduler", "schedulers", type=click.Choice(SCHEDULERS), multiple=True, default=SCHEDULERS)
 def main(nodes, count, runs, schedulers):
