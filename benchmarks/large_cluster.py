@@ -44,9 +44,11 @@ def compare_cycles(cluster, nodes, descheduler, runs, restore):
     commands = {"descheduler": [descheduler]} if descheduler else {}
     commands["trimtab"] = [Path(sys.executable).with_name("trimtab"), "descheduler"]
     results = {name: [] for name in commands}
-    for _, (name, command) in itertools.product(range(runs), commands.items()):
+    for run, (name, command) in itertools.product(range(runs), commands.items()):
         time.sleep(_SETTLE_SECONDS)
-        evicted, result = measure_cycle(cluster, name, command, nodes // 10)
+        # With the last run's history, the restored pods would count as missed landings.
+        flags = [f"--history-configmap=default/run-{run}"] if name == "trimtab" else []
+        evicted, result = measure_cycle(cluster, name, [*command, *flags], nodes // 10)
         results[name].append(result)
         restore(evicted)
     medians = {name: [*map(median, zip(*each, strict=True))] for name, each in results.items()}
