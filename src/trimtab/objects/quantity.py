@@ -19,6 +19,8 @@ _SUFFIXES = {
     **{suffix: Fraction(1000) ** (power - 3) for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"])},
     **{f"{letter}i": Fraction(1024) ** (power + 1) for power, letter in enumerate("KMGTPE")},
 }
+_USUAL = re.compile(r"([0-9]{1,18})(m|[KMGT]i|)")
+_THOUSANDTHS = {suffix: int(size * 1000) for suffix, size in _SUFFIXES.items()}
 
 
 def parse_quantity(quantity: Quantity) -> Fraction:
@@ -45,6 +47,8 @@ def _bounded(digits: str, power: int) -> Fraction:
 @lru_cache(maxsize=1024)
 def thousandths(quantity: Quantity) -> int:
     """The API server rounds every resource up to this precision, so sums of these are exact."""
+    if usual := _USUAL.fullmatch(str(quantity)):  # fractions are slow
+        return int(usual[1]) * _THOUSANDTHS[usual[2]]
     return math.ceil(parse_quantity(quantity) * 1000)
 
 
