@@ -151,11 +151,11 @@ class Simulated(_Harness):
     async def start(self, plan):
         self._driver.start(plan)
 
-    async def settle(self, seconds=0):
+    async def settle(self, seconds=0, within=1):
         """Lets that time pass, and then as little as the executor needs to come to rest."""
         self._clock.move_to(self.now() + seconds)
         self._driver.resync()
-        while self.wake_at < self.now() + 1:
+        while self.wake_at < self.now() + within:
             self._clock.move_to(self.wake_at)
             self._driver.resync()
 

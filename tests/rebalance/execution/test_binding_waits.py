@@ -8,9 +8,10 @@ from tests.support.engine import PREDICTED
 from tests.support.hot_nodes import by_requests, replica
 from tests.support.manifests import HOST, node, pod, spread
 from trimtab.rebalance.landing.window import fewest_leaders
+from trimtab.rebalance.plan import Prerequisite
 
 
-async def cooling(free_nodes=20, cpu="4", **spec):
+async def cooling(free_nodes=20, cpu="4", last_after=(), **spec):
     """Ten pods, each of its own workload, are to leave the node `hot`."""
     harness = Simulated(by_requests(autoscalers={"warmUp": "0s"}), PREDICTED)
     nodes = [node("hot", "400", "400Gi"), *(node(f"n{number}", "100", "100Gi") for number in range(free_nodes))]
@@ -18,8 +19,8 @@ async def cooling(free_nodes=20, cpu="4", **spec):
     await harness.open([*nodes, pod("fixed", "250", on="hot"), *pods])
     plan = harness.plan()
     assert [each.landing.certainty for each in plan.evictions] == ["predicted"] * 10
+    plan.evictions[5:] = [each._replace(after=last_after) for each in plan.evictions[5:]]
     await harness.start(plan)
-    await harness.settle()
     return harness
 
 
@@ -32,7 +33,7 @@ async def under_way(harness, strays=()):
             await harness.create(pod(f"{each.pod.name}-new", "4", "4Gi", on=on, owner=each.pod.controller.name))
         sizes.append(len(unbound))
         done += len(unbound)
-        await harness.settle()
+        await harness.settle(within=0)
     return sizes
 
 
@@ -55,6 +56,32 @@ async def test_no_more_are_under_way_than_there_are_nodes_with_a_clear_lead():
 )
 async def test_pods_that_could_change_each_others_landing_go_one_at_a_time(spec):
     assert await under_way(await cooling(**spec)) == [1] * 10
+
+
+async def test_a_first_replacement_that_is_pending_is_awaited_for_two_seconds():
+    harness = await cooling()
+    await harness.create(pod("app0-new", "4", owner="app0"))
+    await harness.settle(1.9, within=0)
+    assert len(harness.sent) == 1
+    await harness.settle(0.2, within=0)
+    assert len(harness.sent) == 10
+
+
+async def test_a_first_replacement_that_is_not_created_is_awaited_for_half_a_second():
+    harness = await cooling()
+    await harness.settle(0.4, within=0)
+    assert len(harness.sent) == 1
+    await harness.settle(0.2, within=0)
+    assert len(harness.sent) == 10
+
+
+async def test_the_waits_begin_again_once_a_late_replacement_is_bound():
+    harness = await cooling(last_after=(Prerequisite("default/app0", "ready"),))
+    await harness.settle(0.6, within=0)
+    assert len(harness.sent) == 5
+    await harness.create(pod("app0-new", "4", "4Gi", on=harness.sent[0].landing.node, owner="app0"))
+    await harness.settle(1.9, within=0)
+    assert len(harness.sent) == 7
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -1,20 +1,27 @@
 """The moves whose replacement kube-scheduler has yet to place, and which later moves must wait for that."""
 
-from typing import NamedTuple
+import math
+from dataclasses import dataclass
 
+from trimtab.objects.owner import Owner
 from trimtab.rebalance.execution.steering import STEERING
 from trimtab.rebalance.execution.tracker import MoveTracker
-from trimtab.rebalance.history import Move, MoveId
+from trimtab.rebalance.history import Move, MoveId, Phase
 from trimtab.rebalance.landing.independence import are_related
 from trimtab.rebalance.plan import Eviction
 
 _MOST_UNBOUND = 16
+_FIRST_CREATION_SECONDS = 0.5
+"""A ReplicaSet's controller that is not behind with its work takes a tenth of this."""
 
 
-class _Wait(NamedTuple):
+@dataclass
+class _Wait:
     eviction: Eviction
     seconds: float
     until: float
+    created_by: float = math.inf
+    """When it ends early if there is no replacement to wait for."""
 
 
 class BindingWaits:
@@ -23,18 +30,24 @@ class BindingWaits:
     def __init__(self, tracker: MoveTracker) -> None:
         self._tracker = tracker
         self._waits: dict[MoveId, _Wait] = {}
-        self._kept, self._missed = 0, False
+        self._bound, self._missed = 0, False
+        self._none_created = False
+        """The first replacement did not come, so there is no brief wait until one has been bound."""
         self.longest_expired = 0.0
         """The longest wait that has run out. The plan does not wait that briefly again."""
 
     def begun(self, move: Move, eviction: Eviction, now: float) -> None:
         seconds = STEERING[move.certainty].binding_wait(eviction.pod, self._tracker.settings.moves)
-        if seconds > self.longest_expired:
+        if seconds > self.longest_expired and not (self._none_created and _is_prompt(eviction)):
             self._waits[move.id] = _Wait(eviction, seconds, now + seconds)
 
-    def bound(self, move: Move) -> None:
-        self._kept += move.certainty == "predicted"
-        self._missed |= move.missed
+    def changed(self, move: Move, now: float) -> None:
+        wait = self._waits.get(move.id)
+        if move.phase is Phase.EVICTED and wait and _is_prompt(wait.eviction) and not self._bound:
+            wait.created_by = now + _FIRST_CREATION_SECONDS
+        if move.phase is Phase.BOUND:
+            self._bound += move.certainty == "predicted"
+            self._missed, self._none_created = self._missed or move.missed, False
 
     def until(self, now: float, eviction: Eviction | None = None) -> float:
         """When the wait of that move, or of any move, is to be looked at again. `now` if there is none."""
@@ -42,22 +55,30 @@ class BindingWaits:
         earlier = [each.eviction for each in self._waits.values()]
         if not earlier or self._may_join(earlier, eviction):
             return now
-        return min(each.until for each in self._waits.values())
+        return min(min(each.until, each.created_by) for each in self._waits.values())
 
     def _may_join(self, earlier: list[Eviction], eviction: Eviction | None) -> bool:
         """Each replacement may take one of the nodes that the others count on, and in any order."""
         together = [*earlier, eviction] if eviction else earlier
-        most = 0 if self._missed else min(self._kept, _MOST_UNBOUND - 1, *map(_spare, together))
+        most = 0 if self._missed else min(self._bound, _MOST_UNBOUND - 1, *map(_spare, together))
         return len(earlier) <= most and not (eviction and any(are_related(eviction.pod, each.pod) for each in earlier))
 
     def _drop_finished(self, now: float) -> None:
         for awaited, wait in list(self._waits.items()):
             move = self._tracker.moves.get(awaited)
             if move and move.awaits_binding and now < wait.until:
-                continue
-            if move and not move.landed_on:
+                if now >= wait.created_by and self._tracker.replacement_of(move):
+                    wait.created_by = math.inf
+                if now < wait.created_by:
+                    continue
+                self._none_created = True
+            elif move and not move.landed_on:
                 self.longest_expired = max(self.longest_expired, wait.seconds)
             del self._waits[awaited]
+
+
+def _is_prompt(eviction: Eviction) -> bool:
+    return eviction.landing.certainty == "predicted" and not Owner.of(eviction.pod).may_be_late
 
 
 def _spare(eviction: Eviction) -> int:

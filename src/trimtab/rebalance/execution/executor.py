@@ -313,7 +313,7 @@ class Executor:
 
     def _act_on_transitions(self) -> None:
         for _, move, _ in self._tracker.transitions[self._acted_on :]:
-            self._queue.changed(move)
+            self._queue.changed(move, self._now)
             self._rooms.changed(move)
             self._holds.changed(move)
             self._emptied.changed(move)

@@ -109,7 +109,7 @@ class MoveQueue:
         self.bindings.begun(move, eviction, now)
         self._expect(move, eviction.landing.node)
 
-    def changed(self, move: Move) -> None:
+    def changed(self, move: Move, now: float) -> None:
         if self._ids.get(move.pod) != move.id:
             return
         if not move.is_open:
@@ -120,8 +120,7 @@ class MoveQueue:
             self._not_left.add(move.source)
         if move.phase in (Phase.SKIPPED, Phase.BOUND):
             self._expect(move, move.landed_on)
-        if move.phase is Phase.BOUND:
-            self.bindings.bound(move)
+        self.bindings.changed(move, now)
 
     def _expect(self, move: Move, node: str) -> None:
         self._unplanned_landings.pop(move.id, None)
