@@ -45,6 +45,8 @@ DESCHEDULER_LEASE = "descheduler"
 _SWITCH_SECONDS = 0.0002
 """While another thread works, the event loop waits so long for the GIL after each system call and NumPy operation.
 At Python's default of 5 ms, pods are placed more slowly than they come."""
+_LAST_EVENTS_SECONDS = 30.0
+"""Events trail evictions, so a single cycle stays to write them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,6 +188,7 @@ class _Process:
             )
             self._monitor.health.live["planner"] = loop.planner_is_live
             yield loop
+            await events.flush(_LAST_EVENTS_SECONDS)
 
     def _metrics_read(self) -> list[Metric]:
         options = self._options

@@ -117,7 +117,7 @@ class EventRecorder:
             self._enqueue(event, _Series(now, now, once))
 
     def yield_to_work(self) -> None:
-        """Call at each binding. Events are throttled until the calls stop, or the oldest has waited a minute."""
+        """Call at each binding or eviction. Events are throttled until the calls stop, or one has waited a minute."""
         self._yield_until = self._clock.monotonic() + _QUIET_SECONDS
 
     async def flush(self, timeout: float) -> bool:

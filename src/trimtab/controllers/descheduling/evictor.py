@@ -53,6 +53,7 @@ class Evictor:
 
     def carry_out(self, command: Evict) -> Coroutine[Any, Any, Answer]:
         """The pod is terminating in the live state from this call on, even before the result is awaited."""
+        self._events.yield_to_work()
         self._cache.assume(self._cache.state.pods[command.eviction.pod.key].stopping())
         return self._send(*command, self._policy())
 
