@@ -6,7 +6,7 @@ import random
 import msgspec
 import pytest
 
-from tests.support.manifests import ZONE, pod
+from tests.support.manifests import ZONE, pod, timestamp
 from trimtab.kube import listing
 from trimtab.kube.auth.kubeconfig import load_connection
 from trimtab.kube.binary_pods import BinaryPods
@@ -137,6 +137,27 @@ def read(chunks):
     return [each for chunk in chunks for each in pods.feed(chunk)], pods.version()
 
 
+def _field(number, value):
+    return _varint(number << 3 | 2) + _varint(len(value)) + value
+
+
+def _varint(value):
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+
+
+def _time(seconds):
+    return b"\x08" + _varint(seconds) + b"\x10\x00"
+
+
+def _bare_pod(name=b"\x0a\x01p", volumes=b"", status=b""):
+    metadata = name + _field(5, b"uid") + _field(6, b"1") + _field(8, _time(1))
+    return _field(2, _field(1, metadata) + _field(2, volumes + _field(10, b"n1")) + _field(3, status))
+
+
+def _list_of(*pods):
+    return b"k8s\0" + _field(1, b"") + _field(2, _field(1, _field(2, b"1")) + b"".join(pods))
+
+
 async def test_every_field_that_is_read_comes_out_as_from_json(private_cluster):
     cluster = private_cluster("--feature-gates=ContainerRestartRules=true,ImageVolume=true")
     boxed = {"metadata": {"name": "boxed"}, "handler": "box", "overhead": {"podFixed": {"cpu": "10m"}}}
@@ -167,9 +188,43 @@ async def test_the_start_of_1970_is_a_time_like_any_other(cluster, api):
 
 @pytest.mark.parametrize("seconds", [1 << 40, 1 << 60, 1 << 63])
 def test_a_time_outside_the_calendar_is_left_to_json(seconds):
-    status = _field(3, _field(7, b"\x08" + _varint(seconds)))
-    with pytest.raises(NotProtobufError, match=r"range|year"):
-        read([b"k8s\0" + _field(1, b"") + _field(2, _field(2, status))])
+    with pytest.raises(NotProtobufError, match=r"range|year|large"):
+        read([_list_of(_bare_pod(status=_field(7, _time(seconds))))])
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"name": b""},
+        {"status": _field(7, b"\x08\x01")},
+        {"status": _field(7, b"\x10\x00")},
+        {"status": _field(2, _field(1, b"Ready") + _field(4, b"\x10\x00"))},
+        {"volumes": _field(1, _field(2, _field(2, b"")))},
+    ],
+    ids=["no name", "no nanoseconds", "no seconds", "none in a condition", "no volume name"],
+)
+def test_a_pod_that_lacks_what_go_always_sends_never_takes_the_values_of_the_next(odd):
+    usual = _bare_pod(status=_field(7, _time(5)), volumes=_field(1, _field(1, b"v") + _field(2, _field(2, b""))))
+    assert [each.started_at for each in read([_list_of(usual, usual)])[0]] == [5, 5]
+    with pytest.raises(NotProtobufError):
+        read([_list_of(_bare_pod(**odd), usual)])
+
+
+async def test_replicas_keep_their_own_times_and_volume_names(cluster, api):
+    draw = random.Random(0)
+
+    def replica(number):
+        def time():
+            return draw.choice([None, timestamp(draw.randrange(2**33))])
+
+        conditions = [{"type": f"c{each}", "status": "True", "message": "100%b"} for each in range(draw.randrange(3))]
+        status = {"startTime": time(), "conditions": [each | {"lastTransitionTime": time()} for each in conditions]}
+        sources = draw.choices([{"emptyDir": {}}, {"projected": {"sources": []}}], k=draw.randrange(4))
+        volumes = [{"name": f"v{place}-{draw.randrange(2)}"} | each for place, each in enumerate(sources)]
+        return pod(f"p{number}", on="n1", owner="web", status=status, volumes=volumes)
+
+    cluster.create_all(map(replica, range(60)))
+    assert read([await binary_list(api)])[0] == [each async for each in list_all(api, PODS)]
 
 
 async def test_replicas_share_what_they_have_in_common_however_the_answer_is_cut(cluster, api):
@@ -199,11 +254,3 @@ async def test_a_long_first_list_of_pods_comes_as_protobuf(cluster, api, monkeyp
     assert found == [each async for each in list_all(api, PODS)]
     assert found[1].packed_status is found[2].packed_status
     assert int(lister.version) > int(last["metadata"]["resourceVersion"])
-
-
-def _field(number, value):
-    return _varint(number << 3 | 2) + _varint(len(value)) + value
-
-
-def _varint(value):
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)

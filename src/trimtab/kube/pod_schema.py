@@ -1,19 +1,24 @@
 """The numbers that Kubernetes' protobuf gives to the fields of a pod that Trimtab reads. See `Schema` for the form."""
 
+from trimtab.kube.schema import COMMON
+
 _TERMS = "requiredDuringSchedulingIgnoredDuringExecution=1:{} preferredDuringSchedulingIgnoredDuringExecution=2:{}[]"
 
 OWN = {
-    "List": "metadata=1:ListMeta items=2:Pod[]",
+    "List": "metadata=1:ListMeta items=2:Pod",
     "ListMeta": "resourceVersion=2",
     "Pod": "metadata=1:Metadata spec=2:Spec status=3:Status",
-    "Metadata": "name=1 uid=5 resourceVersion=6 creationTimestamp=8:Time",
-    "Spec": "nodeName=10",
-    "Status": "conditions=2:Condition[] startTime=7:Time",
-    "Condition": "type=1 status=2 lastTransitionTime=4:Time reason=5 message=6",
+    "Metadata": "name=1[] uid=5[] resourceVersion=6[] creationTimestamp=8:Times",
+    "Spec": "volumes=1:Volume nodeName=10[]",
+    "Volume": "name=1[]",
+    "Status": "conditions=2:Condition startTime=7:Times",
+    "Condition": "lastTransitionTime=4:Times",
+    "Times": "seconds=1:int[]",
 }
-"""What tells a pod from its replicas."""
+"""What tells a pod from its replicas. A parser merges the occurrences of a message that is not declared as a list, so
+each field here comes out as one list of the values of all pods."""
 
-SHARED = {
+SHARED = COMMON | {
     "List": "items=2:Pod[]",
     "Pod": "metadata=1:Metadata spec=2:Spec status=3:Status",
     "Metadata": "namespace=3 deletionTimestamp=9:Time labels=11{} annotations=12{} ownerReferences=13:Owner[]",
@@ -52,7 +57,7 @@ SHARED = {
     "Spread": """
         maxSkew=1:int topologyKey=2? whenUnsatisfiable=3? labelSelector=4:LabelSelector minDomains=5:int
         nodeAffinityPolicy=6 nodeTaintsPolicy=7 matchLabelKeys=8[]""",
-    "Volume": "name=1 source=2:Source*",
+    "Volume": "source=2:Source*",
     "Source": """
         hostPath=1:Empty emptyDir=2:Empty gcePersistentDisk=3:Gce awsElasticBlockStore=4:Ebs iscsi=8:Iscsi
         persistentVolumeClaim=10:ClaimSource rbd=11:Rbd cinder=13:Cinder vsphereVolume=20:Vsphere azureDisk=22:Azure
@@ -75,10 +80,12 @@ SHARED = {
         accessModes=1[] resources=2:Resources volumeName=3 selector=4:LabelSelector storageClassName=5? volumeMode=6
         volumeAttributesClassName=9?""",
     "Status": """
-        phase=1 reason=4 containerStatuses=8:ContainerStatus[] qosClass=9
+        phase=1 conditions=2:Condition[] reason=4 startTime=7:OwnTime containerStatuses=8:ContainerStatus[] qosClass=9
         initContainerStatuses=10:ContainerStatus[] nominatedNodeName=11
         ephemeralContainerStatuses=13:ContainerStatus[] resourceClaimStatuses=15:MadeClaim[]
         allocatedResources=19:Quantity{} resources=20:Resources nodeAllocatableResourceClaimStatuses=21:Claimed[]""",
+    "Condition": "type=1? status=2 lastTransitionTime=4:OwnTime reason=5 message=6",
+    "OwnTime": "nanos=2:int",  # always 0, and sent with every time that is set
     "Claimed": "containers=2[] resources=3:Quantity{} mapping=4:Mapped[] overhead=5:Overhead[]",
     "Mapped": "name=1 quantity=2:Quantity",
     "Overhead": "name=1 perPod=2:Quantity perContainer=3:Quantity",
@@ -91,3 +98,14 @@ SHARED = {
     "MadeClaim": "name=1? resourceClaimName=2",
 }
 """All the rest."""
+
+OUTLINE = {
+    name: SHARED[name]
+    for name in (
+        *("List", "Pod", "Metadata", "Spec", "Container", "Mount", "Volume", "Source"),
+        *("Status", "Condition", "OwnTime", "ContainerStatus", "State", "Waiting", "Terminated"),
+    )
+}
+"""The shared messages in which replicas differ by fields that are not read. The others are quicker to keep as bytes."""
+
+PARTS = {"List": "items=2:Pod", "Pod": "metadata=1:bytes[] spec=2:bytes[] status=3:bytes[]"}

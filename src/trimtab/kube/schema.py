@@ -12,36 +12,35 @@ Reader = Callable[[Any], Any]
 _Field = descriptor_pb2.FieldDescriptorProto
 _FIELD = re.compile(r"(\w+)=(\d+)(?::(\w+))?(\[\]|\{\}|\?|\*|)")
 _SCALARS = {"": _Field.TYPE_STRING, "int": _Field.TYPE_INT64, "bool": _Field.TYPE_BOOL}
-_COMMON = {
+COMMON = {
     "Time": "seconds=1:int",
     "Quantity": "text=1",
     "Entry": "key=1 value=2",
     "QuantityEntry": "key=1 value=2:Quantity",
 }
+"""What a `reader` needs for times, quantities and maps."""
 
 
 class Schema:
     """Each message is a list of `name=number`, with `:Type` unless it is a string, and then perhaps a mark.
 
     `[]` is a list, `{}` a map, `?` a string that counts even when it is empty, and `*` a message that JSON inlines.
+    A type that is not described is left as bytes.
     """
 
     def __init__(self, messages: Mapping[str, str], syntax: Literal["proto2", "proto3"]) -> None:
         """With proto2 a zero differs from no value. With proto3 the parser refuses a string that is not UTF-8."""
-        self._fields = {name: _FIELD.findall(text) for name, text in {**_COMMON, **messages}.items()}
+        self._fields = {name: _FIELD.findall(text) for name, text in messages.items()}
         file = descriptor_pb2.FileDescriptorProto(name="schema.proto", syntax=syntax)
         for message, fields in self._fields.items():
             described = file.message_type.add(name=message)
             for name, number, kind, mark in fields:
                 label = _Field.LABEL_REPEATED if mark in ("[]", "{}") else _Field.LABEL_OPTIONAL
                 field = described.field.add(name=name, number=int(number), label=label)
-                if kind in _SCALARS and mark != "{}":
-                    field.type = _SCALARS[kind]
+                if (held := f"{kind}Entry" if mark == "{}" else kind) in messages:
+                    field.type, field.type_name = _Field.TYPE_MESSAGE, f".{held}"
                 else:
-                    field.type, field.type_name = _Field.TYPE_MESSAGE, f".{kind}{'Entry' if mark == '{}' else ''}"
-            if message == "Time":  # only in a oneof does proto3 tell the start of 1970 from no time
-                described.oneof_decl.add(name="given")
-                described.field[0].oneof_index = 0
+                    field.type = _SCALARS.get(held, _Field.TYPE_BYTES)
         self._pool = descriptor_pool.DescriptorPool()
         self._pool.Add(file)
 
@@ -51,7 +50,7 @@ class Schema:
     def reader(self, message: str) -> Reader:
         """Turns a parsed message into dicts, lists and scalars."""
         if message == "Time":
-            return read_time
+            return _read_time
         if message == "Quantity":
             return lambda quantity: quantity.text
         described = self._pool.FindMessageTypeByName(message).fields_by_name
@@ -84,13 +83,8 @@ class Schema:
         return (lambda items: [read(each) for each in items]) if mark == "[]" else read
 
 
-def read_time(time: Any) -> datetime | None:
-    if not (seconds := time.seconds) and not time.HasField("seconds"):
-        return None
-    try:
-        return datetime.fromtimestamp(seconds, UTC)
-    except OSError:  # the C library's way to say so
-        raise ValueError("a time is out of range") from None
+def _read_time(time: Any) -> datetime | None:
+    return datetime.fromtimestamp(time.seconds, UTC) if time.HasField("seconds") else None
 
 
 def _read_strings(entries: Any) -> dict[str, str]:

@@ -1,8 +1,10 @@
 """A pod, small enough to keep 150,000 of."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -14,6 +16,9 @@ from trimtab.objects.requests import Requests, qos_of, requests_of
 
 _pack = msgspec.msgpack.Encoder().encode
 _unpack_status = msgspec.msgpack.Decoder(PodStatus).decode
+
+OPEN_TIME = datetime.fromtimestamp(1.5, UTC)
+"""Stands for a time that `status_packer` fills in. The API's times are whole seconds."""
 
 
 class Pod(msgspec.Struct, frozen=True, gc=False):
@@ -171,3 +176,9 @@ def assemble_pod(meta: Metadata, spec: PodSpec, node_name: str, status: PodStatu
         started_at=seconds(status.start_time),
         packed_status=_pack(status),
     )
+
+
+def status_packer(pod: Pod) -> Callable[[Iterable[int]], bytes]:
+    """Gives the pod's packed status with Unix seconds for each OPEN_TIME: its start's first, then its conditions'."""
+    form = pod.packed_status.replace(b"%", b"%%").replace(_pack(OPEN_TIME), b"%b")
+    return lambda times: form % tuple(map(_pack, map(datetime.fromtimestamp, times, repeat(UTC))))
