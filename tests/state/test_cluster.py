@@ -1,8 +1,11 @@
+import random
+
 import numpy as np
 import pytest
 
 from tests.support.engine import feasible_nodes, scheduler_for, state_of
 from tests.support.manifests import apart_from, decode, node, pod
+from trimtab.objects.groups import GROUP_LABEL
 from trimtab.state.memo import Memo
 from trimtab.state.node_sets import NodeSet
 
@@ -16,6 +19,33 @@ def test_a_pod_that_is_seen_before_its_node_counts_once_the_node_comes():
     assert state.nodes.count == 0
     state.put(decode(node("late")))
     assert (state.nodes.count, requested_cpu(state, "late")) == (1, 3000)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_pods_that_are_put_together_leave_the_same_state_as_one_by_one(seed):
+    draw = random.Random(seed)
+
+    def any_pod():
+        labels = draw.choice([{}, {}, {GROUP_LABEL: "gang"}])
+        status = {"phase": draw.choice(["Running", "Running", "Succeeded"])}
+        place = {"on": draw.choice(["n1", "n2", "late", None]), "owner": draw.choice(["web", "db", None])}
+        made = pod(f"p{draw.randrange(40)}", draw.choice([1, "250m", None]), labels=labels, status=status, **place)
+        made["spec"]["overhead"] = draw.choice([{}, {"example.com/unoffered": "1"}])
+        return decode(made)
+
+    def contents(state):
+        tables, names = state.resources, ("cpu", "memory", "pods", "example.com/unoffered")
+        amounts = [table[name].tolist() for table in (tables.requested, tables.nominal) for name in names]
+        members = {group: list(state.members_of(group)) for group in state.groups()}
+        return state.pods, state.occupants, [*map(list, state.replica_groups())], members, amounts
+
+    pods, together, singly = [any_pod() for _ in range(60)], *(state_of([node("n1"), node("n2")]) for _ in "ab")
+    version = together.resources.version
+    together.put_pods(pods)
+    for each in pods:
+        singly.put(each)
+    assert contents(together) == contents(singly)
+    assert together.resources.changed_since(version) is None
 
 
 def test_a_trial_is_rolled_back_when_it_raises():

@@ -103,6 +103,7 @@ class ClusterCache:
                 self._changed,
                 self._deleted,
                 on_unreadable=self._note_unreadable,
+                on_first_list=self._pods_listed if kind is Pod else None,
                 short_watches=kind in _SHORT_WATCHED,
                 optional=kind in self._optional,
             )
@@ -177,9 +178,22 @@ class ClusterCache:
         assumption = self._assumptions.get((type(obj), obj.key))
         return assumption if assumption and assumption.served.uid == obj.uid else None
 
+    def _pods_listed(self, pods: list[Pod]) -> None:
+        if not self._finished_pods:
+            for pod in filter(self._is_unwanted, pods):
+                del self._informers[Pod].objects[pod.key]
+            pods = [pod for pod in pods if pod.key in self._informers[Pod].objects]
+        self.state.put_pods(pods)
+        for listener in self._listeners:
+            for pod in pods:
+                listener(None, pod)
+
+    def _is_unwanted(self, pod: Pod) -> bool:
+        return not self._finished_pods and pod.finished and not group_of(pod)
+
     def _changed(self, new: Any) -> None:
         kind, key, shown = type(new), new.key, None
-        if kind is Pod and not self._finished_pods and new.finished and not group_of(new):
+        if kind is Pod and self._is_unwanted(new):
             self._informers[Pod].objects.pop(key)
             assumption = self._assumptions.get((Pod, key))
             if last := assumption.served if assumption else self.state.pods.get(key):

@@ -103,7 +103,7 @@ class Lister(Generic[T]):
         """With `cached`, a long list comes from the server's watch cache, as client-go's first list does.
 
         Paging through etcd takes several times as long. The cache may trail etcd by a moment, which the watch then
-        makes up, but it must be as new as the first page's items.
+        makes up, but it must be as new as the first page's items. A batch that is a list holds nothing unreadable.
 
         A stream can't be resumed or retried as a page can. If it fails in any way, BrokenStreamError tells the caller
         to start again without `cached`.
@@ -140,7 +140,7 @@ class Lister(Generic[T]):
         pods = BinaryPods()
         async with self._api.stream(self._path, query, _LIST_SECONDS, PROTOBUF) as body:
             async for chunk in body.iter_chunked(_CHUNK_BYTES):
-                yield cast("list[T]", list(pods.feed(chunk)))  # whole, so that its errors are raised here
+                yield cast("list[T]", pods.feed(chunk))
         self.version = pods.version()
 
     def _read(self, page: _Page) -> Iterable[T | Unreadable]:

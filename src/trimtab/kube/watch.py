@@ -51,6 +51,8 @@ class Informer(Generic[T]):
 
     An object that is re-created under its name is deleted first. When a version can't be decoded, the one before it
     stays in force, and the object is in `unreadable` until it is deleted or can be read again.
+
+    `on_first_list` takes the place of `on_change` for those parts of a first list that were decoded as a whole.
     """
 
     def __init__(
@@ -62,6 +64,7 @@ class Informer(Generic[T]):
         *,
         field_selector: str = "",
         on_unreadable: Callable[[Unreadable], object] | None = None,
+        on_first_list: Callable[[list[T]], object] | None = None,
         short_watches: bool = False,
         optional: bool = False,
     ) -> None:
@@ -72,7 +75,7 @@ class Informer(Generic[T]):
         """Set once the first list has been passed on in full."""
         self._api, self._clock = api, api.clock
         self._on_change, self._on_delete, self._on_unreadable = on_change, on_delete, on_unreadable
-        self._declared, self._optional = kind, optional
+        self._on_first_list, self._declared, self._optional = on_first_list, kind, optional
         self._forbidden_since = math.inf
         self._selectors: dict[str, str | int] = {"fieldSelector": field_selector} if field_selector else {}
         self._version = ""
@@ -162,8 +165,14 @@ class Informer(Generic[T]):
 
     async def _take(self, batches: AsyncGenerator[Iterable[T | Unreadable]]) -> None:
         vanished = self.objects.keys() | self.unreadable.keys()
+        take_whole = None if vanished else self._on_first_list
         async with aclosing(batches):
             async for batch in batches:
+                if take_whole and isinstance(batch, list):
+                    self.objects.update({obj.key: obj for obj in batch})
+                    take_whole(batch)
+                    await self._slice.next()
+                    continue
                 for obj in batch:
                     vanished.discard(self._apply(obj).key)
                     if self._slice.used_up():

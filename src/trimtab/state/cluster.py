@@ -214,6 +214,22 @@ class ClusterState:
         """Add an object, or replace the one that has its kind and key."""
         self._replace(type(obj), obj.key, obj)
 
+    def put_pods(self, pods: Iterable[Pod]) -> None:
+        """As `put` for each, and quicker for the usual pod of a first list: one that is new and holds room."""
+        is_followed, row_of = self._undo is not None or self._pod_indexes, self.nodes.row_of
+        taken = []
+        for pod in pods:
+            key, name = pod.key, pod.node_name
+            if is_followed or not name or key in self.pods or pod.finished or pod.requests.by_pod or group_of(pod):
+                self.put(pod)
+                continue
+            self.pods[key] = pod
+            if controller := pod.controller:
+                _set_in(self._by_controller, (pod.namespace, controller.identity), key, pod)
+            _set_in(self.occupants, row := row_of.get(name) or self._row(name), key, pod)
+            taken.append((row, pod.requests))
+        self.resources.take_all(taken)
+
     def remove(self, obj: KubeObject) -> None:
         self._replace(type(obj), obj.key, None)
 

@@ -1,5 +1,7 @@
 """What each node offers, and what its pods have asked for."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from trimtab.objects.quantity import Amounts
@@ -41,7 +43,7 @@ class ResourceTable:
         self.nominal = _ByResource()
         """CPU and memory as scoring counts them: see `Requests.nominal`."""
         self.version = 0
-        """The number of changes so far."""
+        """Rises with each change."""
         self.generation = 0
         """Rises whenever formulas over these arrays must be made anew."""
         self._journal = np.zeros(_JOURNAL_LENGTH, np.intp)
@@ -87,6 +89,26 @@ class ResourceTable:
         nominal["cpu"][row] += sign * cpu
         nominal["memory"][row] += sign * memory
         self._record(row)
+
+    def take_all(self, taken: list[tuple[int, Requests]]) -> None:
+        """As `take` for each row and requests. A reader must then take every row as changed."""
+        by_resource: defaultdict[str, list[int]] = defaultdict(list)
+        nominal: list[int] = []
+        for row, requests in taken:
+            nominal += (row, *requests.nominal_when_bound)
+            for resource, amount in requests.amounts:
+                by_resource[resource] += (row, amount)
+        for resource, pairs in by_resource.items():
+            if resource in self.requested or resource in self.allocatable:
+                np.add.at(self.requested[resource], pairs[::2], pairs[1::2])
+            else:
+                for row, amount in zip(pairs[::2], pairs[1::2], strict=True):
+                    self.requested.add_unread(resource, row, amount)
+        if taken:
+            rows, cpu, memory = np.array(nominal).reshape(-1, 3).T
+            np.add.at(self.nominal["cpu"], rows, cpu)
+            np.add.at(self.nominal["memory"], rows, memory)
+            self.version += _JOURNAL_LENGTH + 1
 
     def _record(self, row: int) -> None:
         self._journal[self.version % _JOURNAL_LENGTH] = row
