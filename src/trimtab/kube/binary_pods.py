@@ -77,14 +77,11 @@ class BinaryPods:
     def _pods(self, own: Any, shared: Any) -> Iterator[Pod]:
         """Go sends each string even if it is empty, so the lists are in step. Each must be used up exactly."""
         volume_names, first_volume = own.spec.volumes.name[:], 0
-        starts, transitions = (
-            iter(own.status.startTime.seconds[:]),
-            iter(own.status.conditions.lastTransitionTime.seconds[:]),
-        )
-        identities = own.metadata.name, own.metadata.uid, own.metadata.resourceVersion
-        columns = (*identities, own.metadata.creationTimestamp.seconds, own.spec.nodeName)
-        columns += (shared.metadata, shared.spec, shared.status)
-        rows = zip(*(each[:] for each in columns), strict=True)
+        starts = iter(own.status.startTime.seconds[:])
+        transitions = iter(own.status.conditions.lastTransitionTime.seconds[:])
+        meta = own.metadata
+        columns = (meta.name, meta.uid, meta.resourceVersion, meta.creationTimestamp.seconds, own.spec.nodeName)
+        rows = zip(*(each[:] for each in (*columns, shared.metadata, shared.spec, shared.status)), strict=True)
         for name, uid, version, created, node, metadata, spec, status in rows:
             count, kept = self._volumes(spec)
             volumes = tuple([volume_names[first_volume + each] for each in kept]) if kept else ()
