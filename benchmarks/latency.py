@@ -1,8 +1,10 @@
 """The time from a pod's creation to its binding, under steady work on one large cluster.
 
-python -m benchmarks.latency [--nodes N] [--seconds N] [--runs N] [CASE...]
+python -m benchmarks.latency [--nodes N] [--rate N] [--seconds N] [--runs N] [CASE...]
 
-The cases take turns: kube-scheduler, `trimtab scheduler`, and `trimtab run` while it plans and evicts.
+The cases take turns: kube-scheduler, `trimtab scheduler`, and `trimtab run` while it plans and evicts. With few cores,
+kube-scheduler may not keep up on 5,000 nodes, and its latency is then that of a growing queue: lower --rate to compare
+the two where both keep up.
 """
 
 import json
@@ -23,12 +25,12 @@ from tests.support import manifests
 from tests.support.scraping import Endpoint
 
 CASES = ("kube-scheduler", "scheduler", "run")
-PODS_A_SECOND = 50
 _NODE_REPORT_SECONDS = 300
 """How often a kubelet writes a status that has not changed."""
 _INTERVAL = "1s"
 """Less than a cycle takes, so that each plan follows straight on the evictions of the last."""
 _WARM_UP_SECONDS = 2
+_BEHIND_SECONDS = 2
 _BOUND = "spec.nodeName!%3D"
 _MERGE, _STRATEGIC = "application/merge-patch+json", "application/strategic-merge-patch+json"
 
@@ -48,8 +50,8 @@ class Traffic:
     An evicted pod's replacement is the next pod to be created, so that the rate is the same in every case.
     """
 
-    def __init__(self, cluster, nodes, owners):
-        self._cluster, self._nodes = cluster, nodes
+    def __init__(self, cluster, nodes, owners, rate):
+        self._cluster, self._nodes, self._rate = cluster, nodes, rate
         self._owners = {owner["metadata"]["name"]: owner for owner in owners}
         self._prefix, self._chance = uuid.uuid4().hex[:6], random.Random(0)
         self._pool, self._requests = ThreadPoolExecutor(32), []
@@ -73,8 +75,8 @@ class Traffic:
     def flow(self, seconds):
         """Returns the names of the new pods."""
         began, names, reports = time.monotonic(), [], 0
-        for number in range(seconds * PODS_A_SECOND):
-            due = began + number / PODS_A_SECOND
+        for number in range(seconds * self._rate):
+            due = began + number / self._rate
             time.sleep(max(0, due - time.monotonic()))
             names.append(self.create_pod(due))
             if reports < (due - began) * self._nodes / _NODE_REPORT_SECONDS:
@@ -82,7 +84,7 @@ class Traffic:
         return names
 
     def await_bindings(self, scheduler):
-        scheduler.wait_until(lambda: self.created_at.keys() <= self.bound_at.keys(), timeout=120)
+        scheduler.wait_until(lambda: self.created_at.keys() <= self.bound_at.keys(), timeout=600)
 
     def end(self):
         """Deletes the new pods. Call it once the scheduler has stopped."""
@@ -129,7 +131,7 @@ def start(cluster, case, nodes, endpoint):
         return cluster.start_kube_scheduler()
     flags = [f"--config={cluster.scheduler_config(profiles=live.DEFAULT_PROFILE)}", *endpoint.flags]
     if case == "run":
-        flags += [f"--policy-config-file={live.write_policy(cluster, nodes // 10)}", "--logging-format=json"]
+        flags += [f"--policy-config-file={live.write_policy(cluster, nodes // 20)}", "--logging-format=json"]
         flags += [f"--descheduling-interval={_INTERVAL}", f"--history-configmap=default/moves-{uuid.uuid4().hex}"]
     return cluster.start_trimtab(case, *flags)
 
@@ -165,8 +167,8 @@ def p99(waits):
     return sorted(waits)[math.ceil(0.99 * len(waits)) - 1] if waits else math.nan
 
 
-def measure(cluster, case, nodes, owners, seconds):
-    endpoint, traffic = Endpoint(cluster.plane.token), Traffic(cluster, nodes, owners)
+def measure(cluster, case, nodes, owners, rate, seconds):
+    endpoint, traffic = Endpoint(cluster.plane.token), Traffic(cluster, nodes, owners, rate)
     process = start(cluster, case, nodes, endpoint)
     first = traffic.create_pod(time.monotonic())
     process.wait_until(lambda: first in traffic.bound_at, timeout=300)
@@ -185,6 +187,8 @@ def measure(cluster, case, nodes, owners, seconds):
     result = Result(median(waits.values()), p99(waits.values()), p99([waits[name] for name in during]), lag)
     notes = [f"longest {1000 * max(waits.values()):.0f} ms", f"{cpu:.1f} s of CPU"]
     notes += [f"{len(during):,} pods came during plans", f"{len(traffic.evicted):,} evictions"] if during else []
+    if (behind := waits[names[-1]]) > _BEHIND_SECONDS:
+        notes.append(f"did not keep up: the last pod waited {behind:.0f} s")
     click.echo(f"  {describe(case, result)}; {', '.join(notes)}")
     return result
 
@@ -205,17 +209,18 @@ def describe(case, result):
 
 @click.command(help=__doc__)
 @click.option("--nodes", type=click.IntRange(200), default=5000, show_default=True, help="Each holds 30 pods.")
-@click.option("--seconds", type=click.IntRange(1), default=25, show_default=True, help="Of arrivals, in each run.")
+@click.option("--rate", type=click.IntRange(1), default=50, show_default=True, help="New pods a second.")
+@click.option("--seconds", type=click.IntRange(1), default=15, show_default=True, help="Of arrivals, in each run.")
 @click.option("--runs", type=click.IntRange(1), default=3, show_default=True)
 @click.argument("cases", nargs=-1, type=click.Choice(CASES))
-def main(nodes, seconds, runs, cases):
+def main(nodes, rate, seconds, runs, cases):
     results = {case: [] for case in cases or CASES}
     with live.new_cluster() as cluster:
         owners = live.fill(cluster, nodes)
         for _ in range(runs):
             for case, earlier in results.items():
-                earlier.append(measure(cluster, case, nodes, owners, seconds))
-    click.echo(f"{PODS_A_SECOND} pods a second on {nodes:,} nodes; the median of {runs} runs, and the worst lag:")
+                earlier.append(measure(cluster, case, nodes, owners, rate, seconds))
+    click.echo(f"{rate} pods a second on {nodes:,} nodes; the median of {runs} runs, and the worst lag:")
     for case, each in results.items():
         *figures, lags = zip(*each, strict=True)
         click.echo(describe(case, Result(*map(median, figures), max(lags))))
