@@ -148,8 +148,9 @@ class Landing(NamedTuple):
     """The nodes to steer away from."""
     devices: tuple[ResourceClaim, ...] = ()
     """The new claims that the replacement would have, allocated on `node`."""
-    spare: int = 0
-    """How many of its best nodes other pods could take with a `predicted` landing still as sure."""
+    spare: int | None = None
+    """How many of its best nodes other pods could take with a `predicted` landing still as sure. Only the check just
+    before the move counts them."""
 
 
 class LoadEffect(NamedTuple):

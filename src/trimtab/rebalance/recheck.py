@@ -95,7 +95,8 @@ class Recheck:
         exact = planned.certainty in EXACT  # later moves count on this very node
         if exact and planned.node in avoid:
             return Blocked(Cause.CLUSTER_CHANGED, f"an earlier move to or from {planned.node} did not go as planned")
-        good = nodes.named([planned.node] if exact else planned.good) & ~nodes.named(avoid) & nodes.ready
+        wanted, avoided = nodes.named([planned.node] if exact else planned.good), nodes.named(avoid)
+        good = wanted & ~avoided & nodes.ready
         if self._policy.settings.autoscalers.avoid_leaving_nodes:
             good &= ~leaving_nodes(self._state)
         if eviction.strategy == HighNodeUtilizationArgs.name:  # the replica that the plan counted on may have gone
@@ -105,4 +106,7 @@ class Recheck:
         landing = landings.check(pod, good, lambda _: "the room that was planned for it is gone", eviction.method)
         if isinstance(landing, Blocked):
             return landing
-        return landing._replace(good=planned.good, spare=planned.spare if landing.certainty == "predicted" else 0)
+        if landing.certainty == "predicted" and landings.prediction:
+            # A good node that has taken one pod unplanned is avoided, but a landing there is no miss.
+            landing = landing._replace(spare=landings.prediction.spare(wanted & avoided))
+        return landing._replace(good=planned.good)

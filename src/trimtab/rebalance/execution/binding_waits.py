@@ -83,4 +83,6 @@ def _is_prompt(eviction: Eviction) -> bool:
 
 def _spare(eviction: Eviction) -> int:
     """kube-scheduler sees neither measured load nor room that is being made, and could send two pods to use it up."""
-    return 0 if eviction.effects or eviction.room else eviction.landing.spare
+    if eviction.effects or eviction.room or not _is_prompt(eviction):
+        return 0
+    return _MOST_UNBOUND if eviction.landing.spare is None else eviction.landing.spare

@@ -252,6 +252,8 @@ class Executor:
             self._evict(planned, landing._replace(certainty=certainty))
         elif landing.certainty == "steered" != certainty:  # it must wait for its turn as one of that kind
             self._queue.waiting[move] = planned._replace(landing=planned.landing._replace(certainty="steered"))
+        elif self._queue.bindings.until(self._now, planned._replace(landing=landing)) > self._now:
+            self._queue.waiting[move] = planned._replace(landing=planned.landing._replace(spare=landing.spare or 0))
         elif landing.certainty == "steered" and (blocked := self._queue.against_steering()):
             return blocked
         else:

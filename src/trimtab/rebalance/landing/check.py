@@ -64,6 +64,8 @@ class LandingCheck:
         self._scheduler, self._state, self._mode = scheduler, scheduler.state, mode
         self._settings, self._now, self._load_targets = settings, now, load_targets or {}
         self.replacer = Replacer(self._state, settings.moves, now)
+        self.prediction: Prediction | None = None
+        """The last that `check` has made."""
 
     def check(
         self,
@@ -118,7 +120,7 @@ class LandingCheck:
             if preferred is None or not good[preferred]:
                 preferred = best_of(replacement, rows, self._totals_with_load(framework, replacement, rows))
             return self._bind(framework, replacement, preferred, Landing(certainty, confidence=1.0), good)
-        prediction = Prediction(framework, pod, replacement, feasible, good, self._settings)
+        prediction = self.prediction = Prediction(framework, pod, replacement, feasible, good, self._settings)
         stronger = "--steer=binding" if self._mode.steer != "binding" and replacement_name(pod) else ""
         landing = prediction.landing(
             lambda row: _TOO_FAR if helpful[row] else why_bad(row),

@@ -26,13 +26,12 @@ class Prediction:
         self._order = self._state.index(NodeOrder).rows
         self._window = window_size(self._state.nodes.count, framework.profile.percentage_of_nodes_to_score)
         self._views = self._scored()
-        self.totals, self._spare = self._views[0][1], self._count_spare()
-        self._models = [] if self._spare else self._models_of(self._views)  # with a node to spare, it is sure
+        self.totals, self._models = self._views[0][1], self._models_of(self._views)
 
     def landing(self, why_bad: Callable[[int], str], *, may_taint: bool, stronger: str) -> Landing | Blocked:
         """`stronger` is a flag that would choose the node outright, if one would for this pod."""
         if not self._models:
-            return Landing("predicted", confidence=1.0, spare=self._spare)
+            return Landing("predicted", confidence=1.0)
         worst = min(self._models, key=lambda each: each.confidence)
         confidence = worst.confidence
         if confidence >= self._settings.moves.min_confidence:
@@ -49,11 +48,13 @@ class Prediction:
         cause = Cause.STEERING_NOT_ENOUGH if may_taint else Cause.LANDING_NOT_SURE
         return Blocked(cause, f"{risk}; {remedy} would choose a good node", remedy)
 
-    def _count_spare(self) -> int:
+    def spare(self, ignored: Mask) -> int:
+        """See `Landing.spare`. The `ignored` nodes count neither for nor against it."""
         if Owner.of(self._pod).may_be_late or not is_small(self._state, self._pod, self._feasible):
             return 0
-        leaders = (fewest_leaders(self._order, *view, self._good, self._window, CLEAR_LEAD) for view in self._views)
-        return max(0, min(leaders) - 1)
+        views = ((feasible > ignored, totals) for feasible, totals in self._views)
+        leaders = min(fewest_leaders(self._order, *view, self._good, self._window, CLEAR_LEAD) for view in views)
+        return max(0, leaders - 1)
 
     def _under_taints(self) -> Landing | str:
         """The steered landing, or why there is none."""
