@@ -73,8 +73,6 @@ async def test_no_pod_is_deleted_on_a_node_that_ceased_to_help_meanwhile(after_f
     async with running(*full_nodes()) as cluster:
         after_first_trial(lambda: cluster.put(decode(change)))
         urgent = await cluster.create(pod("urgent", 10, priority=9))
-        assert victims(cluster) == []
-        await retry(cluster)
         assert (cluster.nomination(urgent), victims(cluster)) == ("n2", ["middle"])
 
 
@@ -83,7 +81,6 @@ async def test_a_search_starts_again_when_many_nodes_join_meanwhile(after_first_
         more = [decode(node(f"small{number}", 1)) for number in range(cluster.cache.state.nodes.size)]
         after_first_trial(lambda: list(map(cluster.put, more)))
         urgent = await cluster.create(pod("urgent", 10, priority=9))
-        await retry(cluster)
         assert (cluster.nomination(urgent), victims(cluster)) == ("n1", ["low"])
 
 

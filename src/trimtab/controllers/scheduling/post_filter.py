@@ -14,6 +14,8 @@ from trimtab.placement.preemption.steps import Steps, finish
 
 SLICE_SECONDS = 0.02
 _NODES_CONFIRMED = 4
+_MOST_SEARCHES = 3
+"""For one attempt. In a burst the best nodes often change during a pause, and a backoff would last seconds."""
 _IDLE_SECONDS = 0.05
 _CAUGHT_UP_SECONDS = 1.0
 
@@ -34,18 +36,18 @@ class PostFilterRunner:
     async def run(self, turn: Turn, pod: Pod) -> None:
         """For a pod that has just found no node."""
         with self._attempts.handlers.replaying(turn.entry):
-            result, paused = await self._in_slices(self._search(pod))
-            if paused and result:
-                if (current := self._attempts.current(turn)) is None or group_of(current):
-                    result = None
-                elif self._attempts.place(turn, current):
+            for _ in range(_MOST_SEARCHES):
+                result, paused = await self._in_slices(self._search(pod))
+                if paused:
+                    if (current := self._attempts.current(turn)) is None or group_of(current):
+                        break
+                    if self._attempts.place(turn, pod := current):
+                        return
+                    result = result and self._confirmed(pod, result)
+                if result:
+                    self._attempts.conclude(turn, result)
                     return
-                else:
-                    result = self._confirmed(current, result)
-            if result:
-                self._attempts.conclude(turn, result)
-            else:
-                self._queue.back_off(turn.entry, self._clock.monotonic())
+            self._queue.back_off(turn.entry, self._clock.monotonic())
 
     async def search(self, turn: Turn, pod: Pod, from_extenders: ExtenderResult) -> PostFilterResult | None:
         """For extenders to choose from, whose choice is checked later. None if the pod is gone, or is to be retried."""
