@@ -138,7 +138,11 @@ class _Process:
             if leadership and leadership.took_over:  # the last leader's last bindings may not be in view yet
                 await self._cache.catch_up()
             report_usage_age(self._api.clock, self._monitor.registry, self._cache.state, self._metrics_read)
-            await together(self._lead(), self._monitor.measure_lag())
+            measuring = asyncio.create_task(self._monitor.measure_lag())
+            try:
+                await self._lead()
+            finally:
+                measuring.cancel()
 
     async def _lead(self) -> None:
         state, descheduling = self._cache.state, self._options.descheduling
