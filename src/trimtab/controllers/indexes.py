@@ -4,6 +4,7 @@ import asyncio
 
 from trimtab.placement.gangs.forecast import Lifetimes
 from trimtab.placement.plugins.node_ports import PortsInUse
+from trimtab.placement.plugins.spread_rules import ReplicaLabels
 from trimtab.placement.plugins.volume_restrictions import VolumesInUse
 from trimtab.placement.preemption.ranks import Ranks
 from trimtab.placement.volumes.shared import VolumeUsers
@@ -18,7 +19,7 @@ _FOR_PLACING: tuple[type[Index], ...] = (PodCounts, TermHolders, PortsInUse, Vol
 
 async def build_indexes(state: ClusterState, *, moves: bool) -> None:
     """Those that go through every pod or budget. The watches have a turn after each."""
-    for_gangs = (Lifetimes,) if state.has_groups else ()  # it slows every change to a pod
-    for kind in (*_FOR_PLACING, *for_gangs, *((VolumeUsers,) if moves else ())):
+    wanted = {Lifetimes: True, VolumeUsers: moves, ReplicaLabels: ReplicaLabels.is_needed(state)}
+    for kind in (*_FOR_PLACING, *filter(wanted.get, wanted)):
         state.index(kind)
         await asyncio.sleep(0)

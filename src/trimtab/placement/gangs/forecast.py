@@ -32,6 +32,17 @@ class Lifetimes(Index):
         self.with_deadline: dict[str, int] = {}
         """Each pod's row, by its key."""
 
+    def fill(self) -> None:
+        """Most pods are alike in that they only add to one table."""
+        usual, row_of = [], self.state.nodes.row_of
+        for pod in (each for each in self.state.pods.values() if each.node_name and not each.finished):
+            plain = pod.spec.active_deadline_seconds is None and not (pod.terminating or pod.spec.resource_claims)
+            if plain and controller_kind(pod) == "ReplicaSet":
+                usual.append((row_of[pod.node_name], pod.requests))
+            else:
+                self.pod_changed(pod, row_of[pod.node_name], +1)
+        self._table(LASTING).take_all(usual)
+
     def pod_changed(self, pod: Pod, row: int, sign: int) -> None:
         if pod.terminating:
             return

@@ -99,7 +99,7 @@ class SpreadRules:
         if controller is None or (kind := _OWNERS.get((controller.api_version, controller.kind))) is None:
             return EVERYTHING
         if controller.kind in self._state.unseen:
-            return self._state.index(_ReplicaLabels).common_to(pod, controller.identity)
+            return self._state.index(ReplicaLabels).common_to(pod, controller.identity)
         return self._owners((kind, f"{pod.namespace}/{controller.name}"))
 
     def _compile_owner(self, key: tuple[type[_Owner], str]) -> Selector:
@@ -108,13 +108,17 @@ class SpreadRules:
         return owner.selector if owner else EVERYTHING
 
 
-class _ReplicaLabels(Index):
+class ReplicaLabels(Index):
     """Stands in for the selectors of owners that can't be read."""
 
     def __init__(self, state: ClusterState) -> None:
         super().__init__(state)
         self._counts: dict[tuple[str, str], dict[tuple[str, str] | None, int]] = {}
         """By controller, its bound pods that have each label; under None, all of them."""
+
+    @staticmethod
+    def is_needed(state: ClusterState) -> bool:
+        return any(kind in state.unseen for _, kind in _OWNERS)
 
     def pod_changed(self, pod: Pod, row: int, sign: int) -> None:
         if controller := pod.controller:
