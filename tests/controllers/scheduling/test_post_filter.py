@@ -103,3 +103,22 @@ async def test_a_nominee_is_tried_again_when_its_last_victim_goes_and_not_before
         assert (entry.stage, entry.attempts) == (Stage.BACKOFF, 1)
         await cluster.delete(cluster.cache.state.pods["default/b"])
         assert cluster.cache.state.pods[urgent.key].node_name == "n1"
+
+
+async def test_a_nominee_that_shared_a_spared_victim_preempts_it_at_once():
+    async with running(node("n1"), pod("low", 10, on="n1")) as cluster:
+        cluster.api.clock.stop()
+        answered = asyncio.Event()
+
+        async def slowly(*_):
+            return await answered.wait()
+
+        cluster.api.patch.side_effect = slowly
+        cluster.api.get.return_value = pod("low", 10, on="n1")
+        first = await cluster.create(pod("first", 5, priority=9))
+        second = await cluster.create(pod("second", 5, priority=9))
+        await cluster.delete(first)
+        answered.set()
+        await cluster.settle()
+        assert (cluster.nomination(second), victims(cluster)) == ("n1", ["low"])
+        cluster.api.delete.assert_awaited_once()

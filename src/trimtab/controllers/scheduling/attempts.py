@@ -203,11 +203,15 @@ class AttemptRunner:
             self._show_assumed(other)
         self._preemption.start(decision, partial(self._preemption_failed, decision.node))
 
-    def _preemption_failed(self, node: str) -> None:
-        """All who counted on the room must plan again, but not at once."""
+    def _preemption_failed(self, node: str, after_error: bool) -> None:
+        """All who counted on the room must plan again, but after an error not at once."""
         for pod in self._scheduler.nominees(node):
             if (entry := self._queue.get(pod.key)) and entry.stage is not Stage.TAKEN:
-                self._queue.back_off(entry, self._clock.monotonic())
+                if after_error:
+                    self._queue.back_off(entry, self._clock.monotonic())
+                elif not entry.after_error:
+                    self._queue.activate(pod.key)
+                    self.handlers.work[entry.extended].set()
 
     def _park(self, turn: Turn, pending: Pending, preemption: Preemption | None = None) -> None:
         now = self._clock.monotonic()

@@ -15,7 +15,7 @@ from trimtab.placement.preemption.steps import Steps, finish
 SLICE_SECONDS = 0.02
 _NODES_CONFIRMED = 4
 _MOST_SEARCHES = 3
-"""For one attempt. In a burst the best nodes often change during a pause, and a backoff would last seconds."""
+"""For one attempt. The best nodes may change during a pause, and a backoff would last seconds."""
 _IDLE_SECONDS = 0.05
 _CAUGHT_UP_SECONDS = 1.0
 

@@ -29,8 +29,9 @@ class PreemptionExecutor:
         self._api, self._cache, self._binder, self._events = handle.api, handle.cache, binder, handle.events
         self._background = handle.background
 
-    def start(self, preemption: Preemption, failed: Callable[[], None]) -> None:
-        """For a preemption that the scheduler has just put in the state. `failed` is called if a victim stays."""
+    def start(self, preemption: Preemption, failed: Callable[[bool], None]) -> None:
+        """For a preemption that the scheduler has just put in the state. `failed` is called if a victim stays, and
+        told whether that was for an error, as against the pod no longer needing the room."""
         bound = []
         for victim in preemption.victims:
             self._cache.assume(self._cache.state.pods[victim.key])
@@ -41,13 +42,13 @@ class PreemptionExecutor:
         if bound:
             self._background.start(self._remove_all(preemption, bound, failed))
 
-    async def _remove_all(self, preemption: Preemption, victims: list[Pod], failed: Callable[[], None]) -> None:
+    async def _remove_all(self, preemption: Preemption, victims: list[Pod], failed: Callable[[bool], None]) -> None:
         gone = await asyncio.gather(*(self._remove(preemption, victim) for victim in victims))
         for victim, is_gone in zip(victims, gone, strict=True):
             if not is_gone:
                 self._reinstate(victim)
         if not all(gone):
-            failed()
+            failed(self._is_wanted(preemption))
 
     async def _remove(self, preemption: Preemption, victim: Pod) -> bool:
         if not await self._binder.wait_until_bound(victim):
