@@ -80,7 +80,8 @@ def _count(spec: PodSpec, status: PodStatus, of_containers: _Counting) -> Reques
     amounts = {name: from_thousandths(name, value) for name, value in exact.items() if value > 0} | {"pods": 1}
     missing = {name: value for name, value in _NOMINAL.items() if name not in exact}
     when_bound = nominal(missing if spec.resources.requests else _NOMINAL, spec.resources)
-    return Requests(tuple(sorted(amounts.items())), nominal(_NOMINAL, Resources()), when_bound)
+    when_scored = nominal(_NOMINAL, Resources()) if spec.resources.requests or spec.resources.limits else when_bound
+    return Requests(tuple(sorted(amounts.items())), when_scored, when_bound)
 
 
 def _by_container(spec: PodSpec, status: PodStatus, floor: _Thousandths) -> _Thousandths:
@@ -115,6 +116,8 @@ def _by_pod(spec: PodSpec, status: PodStatus, floor: _Thousandths) -> _Thousandt
 
 def _peak(spec: PodSpec, size: Callable[[Container, bool], _Thousandths]) -> _Thousandths:
     """The most that runs at any moment. `size` is told whether the container keeps running."""
+    if not spec.init_containers:
+        return _sum(*[size(container, True) for container in spec.containers])
     sidecars: _Thousandths = {}
     start_up: _Thousandths = {}
     for container in spec.init_containers:
@@ -175,7 +178,7 @@ def _held(container: Container, reported: ContainerStatus | None, infeasible: bo
 
 def _requested(resources: Resources) -> _Thousandths:
     """The API server fills absent requests from limits; a manifest that never met it gets the same here."""
-    return _parse(resources.limits) | _parse(resources.requests)
+    return _parse(resources.limits) | _parse(resources.requests) if resources.limits else _parse(resources.requests)
 
 
 def _parse(quantities: Mapping[str, Quantity] | None) -> _Thousandths:
