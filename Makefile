@@ -25,6 +25,9 @@ bench: $(VENV)/.dev
 	$(VENV)/bin/python -m benchmarks.packing --nodes 5000 --cycles 1
 	$(VENV)/bin/python -m benchmarks.throughput
 	$(VENV)/bin/python -m benchmarks.large_cluster $(if $(DESCHEDULER),--descheduler "$(DESCHEDULER)")
+	$(VENV)/bin/python -m benchmarks.large_cluster --realistic $(if $(DESCHEDULER),--descheduler "$(DESCHEDULER)")
+	$(VENV)/bin/python -m benchmarks.latency
+	$(VENV)/bin/python -m benchmarks.preemption
 	$(VENV)/bin/python -m benchmarks.audit
 	$(VENV)/bin/python -m benchmarks.churn
 

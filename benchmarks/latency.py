@@ -1,10 +1,10 @@
 """The time from a pod's creation to its binding, under steady work on one large cluster.
 
-python -m benchmarks.latency [--nodes N] [--rate N] [--seconds N] [--runs N] [CASE...]
+python -m benchmarks.latency [--nodes N] [--rate N]... [--seconds N] [--runs N] [CASE...]
 
 The cases take turns: kube-scheduler, `trimtab scheduler`, and `trimtab run` while it plans and evicts. With few cores,
-kube-scheduler may not keep up on 5,000 nodes, and its latency is then that of a growing queue: lower --rate to compare
-the two where both keep up.
+kube-scheduler may not keep up on 5,000 nodes, and its latency is then that of a growing queue. So the default has a
+second, low rate, at which both keep up.
 """
 
 import json
@@ -15,6 +15,7 @@ import time
 import uuid
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from statistics import median
 from typing import NamedTuple
 
@@ -195,8 +196,7 @@ def measure(cluster, case, nodes, owners, rate, seconds):
 
 def _evicted_pods(traffic, nodes, owners):
     """So that each run finds the same cluster."""
-    pods = workloads.running(nodes, owners) if traffic.evicted else ()
-    return (pod for pod in pods if pod["metadata"]["name"] in traffic.evicted)
+    return workloads.running(nodes, owners, only=traffic.evicted)
 
 
 def describe(case, result):
@@ -209,21 +209,21 @@ def describe(case, result):
 
 @click.command(help=__doc__)
 @click.option("--nodes", type=click.IntRange(200), default=5000, show_default=True, help="Each holds 30 pods.")
-@click.option("--rate", type=click.IntRange(1), default=50, show_default=True, help="New pods a second.")
+@click.option("--rate", "rates", type=click.IntRange(1), multiple=True, default=(50, 5), help="New pods a second.")
 @click.option("--seconds", type=click.IntRange(1), default=15, show_default=True, help="Of arrivals, in each run.")
 @click.option("--runs", type=click.IntRange(1), default=3, show_default=True)
 @click.argument("cases", nargs=-1, type=click.Choice(CASES))
-def main(nodes, rate, seconds, runs, cases):
-    results = {case: [] for case in cases or CASES}
+def main(nodes, rates, seconds, runs, cases):
     with live.new_cluster() as cluster:
         owners = live.fill(cluster, nodes)
-        for _ in range(runs):
-            for case, earlier in results.items():
-                earlier.append(measure(cluster, case, nodes, owners, rate, seconds))
-    click.echo(f"{rate} pods a second on {nodes:,} nodes; the median of {runs} runs, and the worst lag:")
-    for case, each in results.items():
-        *figures, lags = zip(*each, strict=True)
-        click.echo(describe(case, Result(*map(median, figures), max(lags))))
+        for rate in rates:
+            results = {case: [] for case in cases or CASES}
+            for _, case in product(range(runs), results):
+                results[case].append(measure(cluster, case, nodes, owners, rate, seconds))
+            click.echo(f"{rate} pods a second on {nodes:,} nodes; the median of {runs} runs, and the worst lag:")
+            for case, each in results.items():
+                *figures, lags = zip(*each, strict=True)
+                click.echo(describe(case, Result(*map(median, figures), max(lags))))
 
 
 if __name__ == "__main__":
