@@ -92,7 +92,7 @@ def report_growth(resident):
 @click.command(help=__doc__)
 @click.option("--nodes", type=click.IntRange(20), default=200, show_default=True, help="Each holds 30 pods.")
 @click.option("--cycles", type=click.IntRange(2), default=3000, show_default=True, help="The number of rounds.")
-@click.option("--pods", type=click.IntRange(1), default=4, show_default=True, help="In each workload.")
+@click.option("--pods", type=click.IntRange(1), default=12, show_default=True, help="In each workload.")
 def main(nodes, cycles, pods):
     os.environ.setdefault("GOGC", "400")  # the control plane sets the pace, and so spends less of it collecting garbage
     with live.new_cluster() as cluster:
