@@ -32,6 +32,7 @@ from trimtab.controllers.tasks import together
 from trimtab.errors import TrimtabError
 from trimtab.kube.client import ApiClient
 from trimtab.kube.events import EventRecorder
+from trimtab.kube.lease import LeadershipLostError
 from trimtab.objects.usage import Metric
 from trimtab.objects.version import KubernetesVersion
 from trimtab.placement.plugins.load_aware import LoadTarget
@@ -191,7 +192,12 @@ class _Process:
                 self._api, self._cache, events, readings, self._options.config, options, release_hold, self._moving
             )
             self._monitor.health.live["planner"] = loop.planner_is_live
-            yield loop
+            try:
+                yield loop
+            except TrimtabError as error:
+                if not isinstance(error, LeadershipLostError):
+                    await events.flush(_LAST_EVENTS_SECONDS)
+                raise
             await events.flush(_LAST_EVENTS_SECONDS)
 
     def _metrics_read(self) -> list[Metric]:
