@@ -75,6 +75,25 @@ async def test_a_first_replacement_that_is_not_created_is_awaited_for_half_a_sec
     assert len(harness.sent) == 10
 
 
+async def test_a_move_that_could_not_overlap_waits_two_seconds_even_then():
+    harness = await cooling(cpu="11")
+    await harness.settle(1.9, within=0)
+    assert len(harness.sent) == 1
+    await harness.settle(0.2, within=0)
+    assert len(harness.sent) == 10
+
+
+async def test_replacements_that_queue_behind_each_other_do_not_end_the_waits():
+    harness, unbound = await cooling(), []
+    for number in range(10):
+        evicted = harness.sent[number]
+        await harness.settle(1.5 if number else 0, within=0)
+        unbound.append(len(harness.sent) - number)
+        await harness.create(pod(f"new-{number}", "4", "4Gi", on=evicted.landing.node, owner=evicted.pod.name))
+        await harness.settle(within=0)
+    assert unbound == [1, 2, 3, 4, 5, 5, 4, 3, 2, 1]
+
+
 async def test_the_waits_begin_again_once_a_late_replacement_is_bound():
     harness = await cooling(last_after=(Prerequisite("default/app0", "ready"),))
     await harness.settle(0.6, within=0)

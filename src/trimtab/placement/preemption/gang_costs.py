@@ -29,7 +29,7 @@ class Stake(NamedTuple):
 
 
 class GangCosts:
-    """For a preemptor of one priority, while the state stays as it is."""
+    """For a preemptor of one priority. It does not follow changes to the state."""
 
     def __init__(self, state: ClusterState, priority: int) -> None:
         self._state, self._priority = state, priority

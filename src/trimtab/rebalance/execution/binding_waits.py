@@ -21,7 +21,7 @@ class _Wait:
     seconds: float
     until: float
     created_by: float = math.inf
-    """When it ends early if there is no replacement to wait for."""
+    """When to look whether there is a replacement to wait for."""
 
 
 class BindingWaits:
@@ -32,13 +32,13 @@ class BindingWaits:
         self._waits: dict[MoveId, _Wait] = {}
         self._bound, self._missed = 0, False
         self._none_created = False
-        """The first replacement did not come, so there is no brief wait until one has been bound."""
+        """The first replacement is late. Until one is bound, a move that wins clearly does not wait for it."""
         self.longest_expired = 0.0
         """The longest wait that has run out. The plan does not wait that briefly again."""
 
     def begun(self, move: Move, eviction: Eviction, now: float) -> None:
         seconds = STEERING[move.certainty].binding_wait(eviction.pod, self._tracker.settings.moves)
-        if seconds > self.longest_expired and not (self._none_created and _is_prompt(eviction)):
+        if seconds > self.longest_expired and not (self._none_created and _spare(eviction)):
             self._waits[move.id] = _Wait(eviction, seconds, now + seconds)
 
     def changed(self, move: Move, now: float) -> None:
@@ -48,6 +48,8 @@ class BindingWaits:
         if move.phase is Phase.BOUND:
             self._bound += move.certainty == "predicted"
             self._missed, self._none_created = self._missed or move.missed, False
+            for each in self._waits.values():  # the time that a replacement spends behind others is not its own
+                each.until = max(each.until, now + each.seconds) if _is_prompt(each.eviction) else each.until
 
     def until(self, now: float, eviction: Eviction | None = None) -> float:
         """When the wait of that move, or of any move, is to be looked at again. `now` if there is none."""
@@ -60,21 +62,20 @@ class BindingWaits:
     def _may_join(self, earlier: list[Eviction], eviction: Eviction | None) -> bool:
         """Each replacement may take one of the nodes that the others count on, and in any order."""
         together = [*earlier, eviction] if eviction else earlier
-        most = 0 if self._missed else min(self._bound, _MOST_UNBOUND - 1, *map(_spare, together))
+        width = len(earlier) if self._none_created else min(self._bound, _MOST_UNBOUND - 1)
+        most = 0 if self._missed else min(width, *map(_spare, together))
         return len(earlier) <= most and not (eviction and any(are_related(eviction.pod, each.pod) for each in earlier))
 
     def _drop_finished(self, now: float) -> None:
         for awaited, wait in list(self._waits.items()):
-            move = self._tracker.moves.get(awaited)
-            if move and move.awaits_binding and now < wait.until:
-                if now >= wait.created_by and self._tracker.replacement_of(move):
-                    wait.created_by = math.inf
-                if now < wait.created_by:
-                    continue
-                self._none_created = True
-            elif move and not move.landed_on:
-                self.longest_expired = max(self.longest_expired, wait.seconds)
-            del self._waits[awaited]
+            move = self._tracker.moves.get(awaited)  # one that was skipped is not on record
+            if not (move and move.awaits_binding and now < wait.until):
+                if move and not move.landed_on:
+                    self.longest_expired = max(self.longest_expired, wait.seconds)
+                del self._waits[awaited]
+            elif now >= wait.created_by:
+                wait.created_by = math.inf
+                self._none_created = not (self._bound or self._tracker.replacement_of(move))
 
 
 def _is_prompt(eviction: Eviction) -> bool:
