@@ -18,7 +18,7 @@ from trimtab.errors import TrimtabError
 from trimtab.kube.client import ApiClient
 from trimtab.kube.errors import ApiError, RequestError
 from trimtab.kube.listing import Unreadable, can_do_without, may_have_objects
-from trimtab.kube.watch import OVERDUE_SECONDS, Informer
+from trimtab.kube.watch import OVERDUE_SECONDS, SETTLE_SECONDS, Informer
 from trimtab.objects.device_claims import ResourceClaim, may_hold_devices
 from trimtab.objects.devices import DeviceClass
 from trimtab.objects.groups import GROUP_KINDS, group_of
@@ -93,7 +93,7 @@ class ClusterCache:
         self.state = ClusterState()
         self.synced = asyncio.Event()
         """Set once the first list of every kind is in the state."""
-        self._api, self.clock = api, api.clock
+        self._api, self.clock, self._synced_at = api, api.clock, -math.inf
         self._finished_pods = finished_pods
         self._optional = set(optional) - {Pod, Node}
         self._informers: dict[type, Informer[Any]] = {
@@ -131,6 +131,10 @@ class ClusterCache:
         if not self.synced.is_set():
             return math.inf
         return max(informer.stale_for() for informer in self._informers.values() if informer.synced.is_set())
+
+    def is_just_listed(self) -> bool:
+        """Whether the first lists took so long that they are stale, and their watches can't have made that up yet."""
+        return self.stale_for() > OVERDUE_SECONDS and self.clock.monotonic() - self._synced_at < SETTLE_SECONDS
 
     async def catch_up(self) -> None:
         """Returns once the server has shown pods to be current at some time after the call."""
@@ -280,6 +284,7 @@ class ClusterCache:
     async def _await_first_lists(self) -> None:
         for event in self._listed_or_refused.values():
             await event.wait()
+        self._synced_at = self.clock.monotonic()
         self.synced.set()
 
     def _note_unreadable(self, obj: Unreadable) -> None:

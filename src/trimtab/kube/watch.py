@@ -38,7 +38,8 @@ OVERDUE_SECONDS = 5.0
 FORBIDDEN_SECONDS = 10.0
 """A server that has just started forbids everything until it has read the roles."""
 
-_SETTLE_SECONDS = 1.0  # by then a watch has caught up or been refused, and one that is due to end has ended
+SETTLE_SECONDS = 1.0
+"""By then a watch has caught up or been refused, and one that is due to end has ended."""
 
 
 class _Event(msgspec.Struct):
@@ -199,7 +200,7 @@ class Informer(Generic[T]):
         try:
             async with self._api.stream(path_of(self.kind), query, seconds + OVERDUE_SECONDS) as body:
                 self._forbidden_since = math.inf
-                self._healthy = (self._clock.monotonic() + _SETTLE_SECONDS, asked_at + seconds + _SETTLE_SECONDS)
+                self._healthy = (self._clock.monotonic() + SETTLE_SECONDS, asked_at + seconds + SETTLE_SECONDS)
                 async with aclosing(_lines(body.iter_any())) as lines:
                     async for line in lines:
                         self._handle(self._api.decode(line, _Event))

@@ -183,7 +183,9 @@ class DeschedulingLoop:
         if not mode.classic:  # the last checks need them and forks inherit them, so use the wait below
             self._cache.state.index(PodCounts)
             self._cache.state.index(TermHolders)
-        await self._driver.catch_up()
+        # A plan can use the moment in which the watches begin, since no move is made before they have.
+        if not self._cache.is_just_listed() or any(move.is_open for move in self._executor.history.moves):
+            await self._driver.catch_up()
         fork, leaving = self._cache.state.fork(), self._background.pods()
         heap.mark_temporary(fork.contents)
         self._planning_since = self._clock.monotonic()
