@@ -107,7 +107,7 @@ class ClusterCache:
                 short_watches=kind in _SHORT_WATCHED,
                 optional=kind in self._optional,
             )
-            for kind in {Node, Pod, *kinds, *self._optional}
+            for kind in dict.fromkeys((Pod, Node, *kinds, *self._optional))  # the longest list starts first
         }
         self._listed_or_refused = {kind: asyncio.Event() for kind in self._informers}
         self._assumptions: dict[tuple[type, str], _Assumption] = {}

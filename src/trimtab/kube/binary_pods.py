@@ -83,9 +83,13 @@ class BinaryPods:
         columns = (meta.name, meta.uid, meta.resourceVersion, meta.creationTimestamp.seconds, own.spec.nodeName)
         rows = zip(*(each[:] for each in (*columns, shared.metadata, shared.spec, shared.status)), strict=True)
         for name, uid, version, created, node, metadata, spec, status in rows:
-            count, kept = self._volumes(spec)
-            volumes = tuple([volume_names[first_volume + each] for each in kept]) if kept else ()
-            first_volume += count
+            volumes: tuple[str, ...] = ()
+            if volume_names:
+                count, kept = self._volumes(spec)
+                volumes, first_volume = (
+                    tuple([volume_names[first_volume + each] for each in kept]),
+                    first_volume + count,
+                )
             pod, started, changed, pack_status = self._template(metadata, spec, volumes, status)
             times = (*islice(starts, started), *islice(transitions, changed)) if started or changed else ()
             yield replace(

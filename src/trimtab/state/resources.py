@@ -1,6 +1,6 @@
 """What each node offers, and what its pods have asked for."""
 
-from collections import defaultdict
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from trimtab.objects.requests import Requests
 from trimtab.state.arrays import Ints, Rows, grown
 
 _JOURNAL_LENGTH = 8192
+_USUAL = ("cpu", "memory", "pods")
 
 
 class _ByResource(dict[str, Ints]):
@@ -92,23 +93,19 @@ class ResourceTable:
 
     def take_all(self, taken: list[tuple[int, Requests]]) -> None:
         """As `take` for each row and requests. A reader must then take every row as changed."""
-        by_resource: defaultdict[str, list[int]] = defaultdict(list)
-        nominal: list[int] = []
+        rows, packed = [], []
         for row, requests in taken:
-            nominal += (row, *requests.nominal_when_bound)
-            for resource, amount in requests.amounts:
-                by_resource[resource] += (row, amount)
-        for resource, pairs in by_resource.items():
-            if resource in self.requested or resource in self.allocatable:
-                np.add.at(self.requested[resource], pairs[::2], pairs[1::2])
+            if usual := _packed(requests):
+                rows.append(row)
+                packed.append(usual)
             else:
-                for row, amount in zip(pairs[::2], pairs[1::2], strict=True):
-                    self.requested.add_unread(resource, row, amount)
-        if taken:
-            rows, cpu, memory = np.array(nominal).reshape(-1, 3).T
-            np.add.at(self.nominal["cpu"], rows, cpu)
-            np.add.at(self.nominal["memory"], rows, memory)
-            self.version += _JOURNAL_LENGTH + 1
+                self.take(row, requests, +1)
+        if rows:
+            arrays = [*(self.requested[name] for name in _USUAL), self.nominal["cpu"], self.nominal["memory"]]
+            places, columns = np.array(rows), np.frombuffer(b"".join(packed), np.int64).reshape(len(rows), -1).T
+            for array, amounts in zip(arrays, columns, strict=True):
+                np.add.at(array, places, amounts)
+        self.version += _JOURNAL_LENGTH + 1
 
     def _record(self, row: int) -> None:
         self._journal[self.version % _JOURNAL_LENGTH] = row
@@ -120,3 +117,11 @@ class ResourceTable:
         if count > self.allocatable.size // 3 + 1 or start + count > _JOURNAL_LENGTH:
             return None
         return self._journal[start : start + count]
+
+
+@lru_cache(maxsize=4096)
+def _packed(requests: Requests) -> bytes:
+    """The usual amounts and then the nominal ones. Empty if it has any other."""
+    if any(name not in _USUAL for name, _ in requests.amounts):
+        return b""
+    return np.array([*map(requests.get, _USUAL), *requests.nominal_when_bound], np.int64).tobytes()
