@@ -20,7 +20,6 @@ lint: $(VENV)/.dev
 # DESCHEDULER=PATH adds the upstream descheduler. See docs/develop/benchmarks.md for each part and its sizes.
 bench: $(VENV)/.dev
 	$(VENV)/bin/python -m benchmarks.engine
-	$(VENV)/bin/python -m benchmarks.engine --nodes 50000 --pods 2000 placing plan
 	$(VENV)/bin/python -m benchmarks.packing
 	$(VENV)/bin/python -m benchmarks.packing --nodes 5000 --cycles 1
 	$(VENV)/bin/python -m benchmarks.throughput
