@@ -27,9 +27,8 @@ from trimtab.placement.plugins.volume_binding import VolumeBinding, VolumeBindin
 
 log = logging.getLogger(__name__)
 
-MOST_IN_FLIGHT = 32
-"""Each takes a connection, whose TLS handshake costs as much as several bindings."""
-_RESUME_AT = 24
+MOST_IN_FLIGHT = 64
+_RESUME_AT = 48
 """Placing goes on in batches, which is cheaper than one pod for each binding that ends."""
 
 Done = Callable[[str | None], None]
