@@ -14,12 +14,16 @@ from trimtab.state.budgets import Budgets
 from trimtab.state.cluster import ClusterState, Index
 from trimtab.state.pod_counts import PodCounts
 
-_FOR_PLACING: tuple[type[Index], ...] = (PodCounts, TermHolders, PortsInUse, VolumesInUse, Attachments, Ranks, Budgets)
+_ALWAYS = (PodCounts, TermHolders, PortsInUse, VolumesInUse, Attachments, Ranks, Budgets, Lifetimes)
 
 
 async def build_indexes(state: ClusterState, *, moves: bool) -> None:
     """Those that go through every pod or budget. The watches have a turn after each."""
-    wanted = {Lifetimes: True, VolumeUsers: moves, ReplicaLabels: ReplicaLabels.is_needed(state)}
-    for kind in (*_FOR_PLACING, *filter(wanted.get, wanted)):
+    kinds: list[type[Index]] = [*_ALWAYS]
+    if moves:
+        kinds.append(VolumeUsers)
+    if ReplicaLabels.is_needed(state):
+        kinds.append(ReplicaLabels)
+    for kind in kinds:
         state.index(kind)
         await asyncio.sleep(0)

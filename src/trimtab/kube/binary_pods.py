@@ -86,10 +86,8 @@ class BinaryPods:
             volumes: tuple[str, ...] = ()
             if volume_names:
                 count, kept = self._volumes(spec)
-                volumes, first_volume = (
-                    tuple([volume_names[first_volume + each] for each in kept]),
-                    first_volume + count,
-                )
+                volumes = tuple([volume_names[first_volume + each] for each in kept])
+                first_volume += count
             pod, started, changed, pack_status = self._template(metadata, spec, volumes, status)
             times = (*islice(starts, started), *islice(transitions, changed)) if started or changed else ()
             yield replace(
