@@ -6,7 +6,6 @@ import math
 import socket
 import sys
 
-import aiohttp
 import pytest
 from aiohttp import web
 
@@ -115,7 +114,7 @@ async def test_retry_after_sets_the_delay(proxy, proxied_api):
 
 
 async def test_a_server_that_times_out_is_not_asked_again_and_again(proxy, proxied_api, monkeypatch):
-    monkeypatch.setattr("trimtab.kube.client.TIMEOUT", aiohttp.ClientTimeout(total=0.3))
+    monkeypatch.setattr("trimtab.kube.client.TIMEOUT_SECONDS", 0.3)
     monkeypatch.setattr("trimtab.kube.client.RETRY_SECONDS", 0.2)
     proxy.hang("GET", NODES)
     with pytest.raises(UnreachableError, match="timed out"):

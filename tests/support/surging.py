@@ -17,6 +17,7 @@ from trimtab.errors import TrimtabError
 from trimtab.kube.auth.kubeconfig import load_connection
 from trimtab.kube.client import ApiClient
 from trimtab.kube.events import EventRecorder
+from trimtab.kube.watch import lines_of
 from trimtab.rebalance.planner import KINDS_READ
 
 CONTROLLERS = "deployment,replicaset,statefulset,disruption,endpointslice,garbagecollector,job,ttl-after-finished"
@@ -122,8 +123,8 @@ class Shop:
 
     async def _watch(self):
         slices = {}
-        async with self._api.stream("/apis/discovery.k8s.io/v1/endpointslices", {"watch": 1}, 600) as lines:
-            async for line in lines:
+        async with self._api.stream("/apis/discovery.k8s.io/v1/endpointslices", {"watch": 1}, 600) as body:
+            async for line in lines_of(body):
                 event = json.loads(line)
                 meta, endpoints = event["object"]["metadata"], event["object"].get("endpoints") or ()
                 of_service = slices.setdefault(name := meta["labels"]["kubernetes.io/service-name"], {})

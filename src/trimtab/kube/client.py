@@ -5,12 +5,11 @@ import dataclasses
 import enum
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeVar
 from urllib.parse import quote, urlencode
 
-import aiohttp
 import msgspec
 
 from trimtab.backoff import backoff_delay
@@ -19,7 +18,7 @@ from trimtab.kube.auth.connection import Connection
 from trimtab.kube.auth.credentials import CredentialCache
 from trimtab.kube.errors import ApiError, RequestError, UnreachableError
 from trimtab.kube.rate_limit import TokenBucket
-from trimtab.kube.transport import NETWORK_ERRORS, Transport
+from trimtab.kube.transport import JSON, Request, Transport
 from trimtab.objects.go_json import decode_json
 from trimtab.objects.kinds import Kind
 from trimtab.objects.version import KubernetesVersion
@@ -33,10 +32,9 @@ MOST_IN_FLIGHT = 128
 RETRIES = 4
 RETRY_SECONDS = 15.0
 """A request older than this is not retried, so that a server that times out is reported in good time."""
-TIMEOUT = aiohttp.ClientTimeout(total=70, sock_connect=10)  # the server's own limit is 60 s
+TIMEOUT_SECONDS = 70.0  # the server's own limit is 60 s
 
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 10.0
-_JSON = "application/json"
 _PATCH_TYPES = {
     "merge": "application/merge-patch+json",
     "strategic": "application/strategic-merge-patch+json",
@@ -121,8 +119,8 @@ class ApiClient:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._ordinary.close()
-        await self._priority.close()
+        self._ordinary.close()
+        self._priority.close()
         await self._credentials.close()
 
     async def get(self, path: str, query: Query | None = None) -> Json:
@@ -196,7 +194,7 @@ class ApiClient:
         body: object = None,
         *,
         query: Query | None = None,
-        content_type: str = _JSON,
+        content_type: str = JSON,
         lane: Lane = Lane.WORK,
         retry: Retry | None = None,
     ) -> bytes:
@@ -207,10 +205,13 @@ class ApiClient:
             return data or b"{}"
         retry = retry or (Retry.IF_NOT_APPLIED if writes else Retry.ALWAYS)
         target = f"{path}?{urlencode(query)}" if query else path
+        # Compressing a whole list costs the server more time than sending it.
+        compressed = self.connection.compresses and "resourceVersion=" not in target
+        request = Request(method, target, data, content_type, TIMEOUT_SECONDS, compressed)
         attempt, in_doubt, give_up_at = 0, False, self.clock.monotonic() + RETRY_SECONDS
         while True:
             try:
-                return await self._attempt(method, target, data, content_type, lane, writes)
+                return await self._attempt(request, lane, writes)
             except RequestError as error:
                 error.may_have_landed = in_doubt = in_doubt or (writes and _fate_unknown(error))
                 if attempt == RETRIES or self.clock.monotonic() > give_up_at or not _worth_retrying(error, retry):
@@ -219,17 +220,11 @@ class ApiClient:
                 delay = error.retry_after or backoff_delay(_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS, attempt)
             await self.clock.sleep(min(delay, _LONGEST_RETRY_SECONDS))
 
-    @asynccontextmanager
-    async def stream(
-        self, path: str, query: Query, seconds: float, form: str = _JSON
-    ) -> AsyncIterator[aiohttp.StreamReader]:
-        """The body of a GET as it arrives. It counts as unreachable unless it ends within `seconds`."""
-        timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=TIMEOUT.sock_connect)
-        try:
-            async with await self._priority.open("GET", f"{path}?{urlencode(query)}", None, form, timeout) as reply:
-                yield reply.content
-        except NETWORK_ERRORS as error:
-            raise self._priority.unreachable(error) from None
+    def stream(
+        self, path: str, query: Query, seconds: float, form: str = JSON, least: int = 1
+    ) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
+        """The body of a GET, each time that `least` bytes have come. It is unreachable unless it ends in `seconds`."""
+        return self._priority.stream(Request("GET", f"{path}?{urlencode(query)}", None, form, seconds), least)
 
     def decode(self, answer: bytes, shape: type[T]) -> T:
         try:
@@ -237,20 +232,13 @@ class ApiClient:
         except (msgspec.DecodeError, UnicodeDecodeError):
             raise self._not_kubernetes() from None
 
-    async def _attempt(
-        self, method: str, target: str, data: bytes | None, content_type: str, lane: Lane, writes: bool
-    ) -> bytes:
-        priority = lane is Lane.PRIORITY
-        transport = self._priority if priority else self._ordinary
-        async with nullcontext() if priority else self._slots[lane]:
-            if not priority and (delay := self._buckets[lane].reserve()):
+    async def _attempt(self, request: Request, lane: Lane, writes: bool) -> bytes:
+        if lane is Lane.PRIORITY:
+            return await self._priority.exchange(request)
+        async with self._slots[lane]:
+            if delay := self._buckets[lane].reserve():
                 await self.clock.sleep(delay)
-            guards = self.write_guards if writes and not priority else ()
-            try:
-                reply = await transport.open(method, target, data, content_type, TIMEOUT, guards)
-                return await reply.read()
-            except NETWORK_ERRORS as error:
-                raise transport.unreachable(error) from None
+            return await self._ordinary.exchange(request, self.write_guards if writes else ())
 
     def _not_kubernetes(self) -> UnreachableError:
         return UnreachableError(self.connection.server, "what answers there is not the Kubernetes API", sent=True)

@@ -130,7 +130,7 @@ class Lister(Generic[T]):
     async def _stream_json(self, query: Query) -> AsyncGenerator[Iterable[T | Unreadable]]:
         splitter = ListSplitter()
         async with self._api.stream(self._path, query, _LIST_SECONDS) as body:
-            async for chunk in body.iter_any():
+            async for chunk in body:
                 yield self._read(_Page(_Metadata(), splitter.feed(chunk)))
         yield self._read(self._api.decode(splitter.rest(), _Page))
 
@@ -138,8 +138,8 @@ class Lister(Generic[T]):
         from trimtab.kube.binary_pods import BinaryPods  # slow to import, and small clusters never need it
 
         pods = BinaryPods()
-        async with self._api.stream(self._path, query, _LIST_SECONDS, PROTOBUF) as body:
-            async for chunk in body.iter_chunked(_CHUNK_BYTES):
+        async with self._api.stream(self._path, query, _LIST_SECONDS, PROTOBUF, _CHUNK_BYTES) as body:
+            async for chunk in body:
                 yield cast("list[T]", pods.feed(chunk))
         self.version = pods.version()
 

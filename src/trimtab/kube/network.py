@@ -5,11 +5,13 @@ import ipaddress
 import os
 import socket
 import ssl
+import zlib
 
 import aiohttp
 from yarl import URL
 
 from trimtab.errors import InputError
+from trimtab.kube.http.connection import NotHttpError
 
 
 def parse_url(text: str, what: str, default_scheme: str = "https") -> URL:
@@ -58,8 +60,9 @@ def _covers(exception: str, url: URL) -> bool:
 def describe_failure(error: BaseException) -> str:
     """aiohttp's own messages are long, and some quote the proxy's URL with its password."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        reason = getattr(error.certificate_error, "verify_message", "verification failed")
-        return f"its TLS certificate is not trusted ({reason})"
+        return describe_failure(error.certificate_error)
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its TLS certificate is not trusted ({getattr(error, 'verify_message', 'verification failed')})"
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return f"the proxy answered {error.status}"
     if isinstance(error, aiohttp.ClientProxyConnectionError):
@@ -70,10 +73,10 @@ def describe_failure(error: BaseException) -> str:
         return "timed out"
     if isinstance(error, ssl.SSLError):
         return f"TLS failed ({error.reason})"
-    if isinstance(error, socket.gaierror):
+    if isinstance(error, socket.gaierror | UnicodeError):
         return "its name does not resolve"
     if isinstance(error, OSError) and error.errno and error.errno > 1:
         return os.strerror(error.errno).lower()
-    if isinstance(error, aiohttp.ClientResponseError):
+    if isinstance(error, aiohttp.ClientResponseError | NotHttpError | zlib.error):
         return "its answer is not valid HTTP"
     return "the connection was closed"

@@ -1,143 +1,158 @@
 """One authenticated HTTP exchange with the API server. Retries and limits are the client's."""
 
-import ssl
-from collections.abc import Callable, Sequence
+import string
+import zlib
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+from urllib.parse import quote
 
-import aiohttp
-from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
-from trimtab.errors import TrimtabError
 from trimtab.kube.auth.connection import Connection
 from trimtab.kube.auth.credentials import Credential, CredentialCache
 from trimtab.kube.auth.tls import add_client_certificate, tls_context
 from trimtab.kube.errors import ApiError, UnreachableError
+from trimtab.kube.http.connection import HttpConnection
+from trimtab.kube.http.pool import ConnectionPool, NotConnectedError, header_lines, proxy_headers
 from trimtab.kube.network import describe_failure
 from trimtab.kube.protobuf import PROTOBUF
 
-NETWORK_ERRORS = (aiohttp.ClientError, OSError)
-_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+JSON = "application/json"
+_GZIP = 16 + zlib.MAX_WBITS
+_LEAST_DECOMPRESSED = 1 << 16
 
 
-class _GuardedBody(aiohttp.BytesPayload):
-    """Asks the guards again as it is sent: a lease can run out while a connection is being made."""
-
-    def __init__(self, body: bytes, guards: Sequence[Callable[[], None]]) -> None:
-        super().__init__(body)
-        self.guard_error: TrimtabError | None = None
-        self._guards = tuple(guards)
-
-    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
-        try:
-            for guard in self._guards:
-                guard()
-        except TrimtabError as error:
-            self.guard_error = error
-            raise
-        await super().write_with_length(writer, content_length)
-
-
-async def _only_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    """After these two errors aiohttp would send the request again, and hide that the first may have landed."""
-    try:
-        return await send(request)
-    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
-        if isinstance(error, _NEVER_SENT):
-            raise
-        raise aiohttp.ClientConnectionError from error
+class Request(NamedTuple):
+    method: str
+    target: str
+    body: bytes | None
+    content_type: str
+    seconds: float
+    """For the whole answer."""
+    compressed: bool = False
+    """Whether the answer may be."""
 
 
 class Transport:
-    """A pool of connections. It has no size limit, so no request ever waits for another."""
+    """Every failure is a RequestError, but for what a guard raises."""
 
     def __init__(self, connection: Connection, credentials: CredentialCache) -> None:
-        self._connection = connection
-        self._credentials = credentials
+        self._connection, self._credentials, self._server = connection, credentials, URL(connection.server)
+        self._pool: ConnectionPool | None = None
         self._certificate: bytes | None = None
-        self._tls: ssl.SSLContext | None = None
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar(), read_bufsize=1 << 20
-        )
-        self._headers = [("User-Agent", "trimtab"), *connection.headers]
+        headers = [("Host", self._server.host_port_subcomponent or ""), ("User-Agent", "trimtab"), *connection.headers]
+        self._prefix = self._server.raw_path.rstrip("/")
+        if connection.proxy and self._server.scheme == "http":  # no tunnel: the proxy reads each request
+            self._prefix, headers = connection.server, headers + proxy_headers(connection.proxy)
+        self._headers = header_lines(headers)
 
-    async def close(self) -> None:
-        await self._session.close()
+    def close(self) -> None:
+        if self._pool:
+            self._pool.close()
 
-    async def open(
-        self,
-        method: str,
-        target: str,
-        body: bytes | None,
-        content_type: str,
-        timeout: aiohttp.ClientTimeout,
-        guards: Sequence[Callable[[], None]] = (),
-    ) -> aiohttp.ClientResponse:
-        """A successful reply whose body is still to be read. Raises a RequestError, or one of NETWORK_ERRORS."""
+    async def exchange(self, request: Request, guards: Sequence[Callable[[], None]] = ()) -> bytes:
+        """The body of a successful answer. Nothing comes between the `guards` and the sending."""
+        try:
+            pool, http = await self._open(request, guards)
+            try:
+                return await _whole_body(http)
+            finally:
+                pool.give_back(http)
+        except (OSError, zlib.error) as error:
+            raise self._unreachable(error) from None
+
+    @asynccontextmanager
+    async def stream(self, request: Request, least: int) -> AsyncIterator[AsyncIterator[bytes]]:
+        try:
+            pool, http = await self._open(request, ())
+            try:
+                body = http.stream_body(least)
+                yield _decompressed(body, least) if _is_compressed(http) else body  # a proxy may do so unasked
+            finally:
+                pool.give_back(http)
+        except (OSError, zlib.error) as error:
+            raise self._unreachable(error) from None
+
+    async def _open(
+        self, request: Request, guards: Sequence[Callable[[], None]]
+    ) -> tuple[ConnectionPool, HttpConnection]:
+        """A connection on which a successful answer has begun."""
         first_try = True
-        data = _GuardedBody(body, guards) if body and guards else body
         while True:
             credential = await self._credentials.current()
-            for guard in guards:
-                guard()
+            pool = self._pool_for(credential.certificate_and_key)
+            if (http := pool.take_idle()) is None:
+                _ask(guards)
+                http = await pool.connect()
             try:
-                return await self._send(method, target, data, content_type, timeout, credential)
-            except aiohttp.ClientConnectionError:
-                if isinstance(data, _GuardedBody) and data.guard_error:
-                    raise data.guard_error from None
-                raise
-            except ApiError as error:
-                if not (error.status == 401 and first_try and await self._credentials.replace(credential)):
+                _ask(guards)  # a lease can run out while a connection is being made
+                http.send(self._encode(request, credential), request.seconds)
+                await http.read_head()
+                if http.status < 300:
+                    return pool, http
+                raise await _refusal(request, http)
+            except BaseException as error:
+                pool.give_back(http)
+                refused = isinstance(error, ApiError) and error.status == 401
+                if not (refused and first_try and await self._credentials.replace(credential)):
                     raise
             first_try = False
 
-    def unreachable(self, error: BaseException) -> UnreachableError:
-        sent = not isinstance(error, _NEVER_SENT)
-        return UnreachableError(self._connection.server, describe_failure(error), sent=sent)
-
-    async def _send(
-        self,
-        method: str,
-        target: str,
-        body: bytes | _GuardedBody | None,
-        content_type: str,
-        timeout: aiohttp.ClientTimeout,
-        credential: Credential,
-    ) -> aiohttp.ClientResponse:
+    def _encode(self, request: Request, credential: Credential) -> bytes:
+        method, target, body, content_type, _, compressed = request
         # An answer to a write is read as JSON whatever was sent.
-        accepted = PROTOBUF if (method, content_type) == ("GET", PROTOBUF) else "application/json"
-        headers = [*self._headers, ("Accept", accepted), ("Content-Type", content_type)]
-        # Compressing a whole list costs the server more time than sending it.
-        compressed = self._connection.compresses and "resourceVersion=" not in target
-        headers.append(("Accept-Encoding", "gzip" if compressed else "identity"))
-        if credential.authorization:
-            headers.append(("Authorization", credential.authorization))
-        connection = self._connection
-        reply = await self._session.request(
-            method,
-            URL(connection.server + target, encoded=True),
-            data=body,
-            headers=headers,
-            timeout=timeout,
-            ssl=self._tls_for(credential),
-            server_hostname=connection.tls_server_name if connection.server.startswith("https") else None,
-            proxy=connection.proxy,
-            allow_redirects=False,
-            middlewares=(_only_once,) if method in ("PUT", "DELETE") else None,
+        accepted = PROTOBUF if (method, content_type) == ("GET", PROTOBUF) else JSON
+        head = (
+            f"{method} {self._prefix}{quote(target, safe=string.punctuation)} HTTP/1.1\r\n{self._headers}"
+            f"Accept: {accepted}\r\nAccept-Encoding: {'gzip' if compressed else 'identity'}\r\n"
+            f"Content-Type: {content_type}\r\n"
         )
-        if reply.status >= 300:
-            raise await _refusal(f"{method} {target.partition('?')[0]}", reply)
-        return reply
+        if credential.authorization:
+            head += f"Authorization: {credential.authorization}\r\n"
+        if method != "GET":
+            head += f"Content-Length: {len(body or b'')}\r\n"
+        return f"{head}\r\n".encode() + (body or b"")
 
-    def _tls_for(self, credential: Credential) -> ssl.SSLContext:
-        """Connections are pooled by context, so those of a replaced certificate are not used again."""
-        if self._tls is None or credential.certificate_and_key != self._certificate:
-            context = tls_context(self._connection.authority, verify=self._connection.verify)
-            if credential.certificate_and_key:
-                add_client_certificate(context, credential.certificate_and_key)
-            self._tls, self._certificate = context, credential.certificate_and_key
-        return self._tls
+    def _pool_for(self, certificate: bytes | None) -> ConnectionPool:
+        """The connections of a replaced certificate end their requests, and are not used again."""
+        if self._pool is None or certificate != self._certificate:
+            connection = self._connection
+            tls = tls_context(connection.authority, verify=connection.verify)
+            if certificate:
+                add_client_certificate(tls, certificate)
+            self.close()
+            self._pool = ConnectionPool(self._server, connection.proxy, tls, connection.tls_server_name)
+            self._certificate = certificate
+        return self._pool
+
+    def _unreachable(self, error: Exception) -> UnreachableError:
+        sent = not isinstance(error, NotConnectedError)
+        return UnreachableError(self._connection.server, describe_failure(error) if sent else str(error), sent=sent)
 
 
-async def _refusal(request: str, reply: aiohttp.ClientResponse) -> ApiError:
-    delay = reply.headers.get("Retry-After", "")
-    return ApiError(request, reply.status, await reply.read(), float(delay) if delay.isdecimal() else None)
+def _ask(guards: Sequence[Callable[[], None]]) -> None:
+    for guard in guards:
+        guard()
+
+
+def _is_compressed(http: HttpConnection) -> bool:
+    return http.header("Content-Encoding") == "gzip"
+
+
+async def _whole_body(http: HttpConnection) -> bytes:
+    body = await http.read_body()
+    return zlib.decompress(body, _GZIP) if _is_compressed(http) else body
+
+
+async def _decompressed(parts: AsyncIterator[bytes], least: int) -> AsyncIterator[bytes]:
+    decompressor, size = zlib.decompressobj(_GZIP), max(least, _LEAST_DECOMPRESSED)
+    async for part in parts:
+        while plain := decompressor.decompress(part, size):
+            yield plain
+            part = decompressor.unconsumed_tail
+
+
+async def _refusal(request: Request, http: HttpConnection) -> ApiError:
+    delay, asked = http.header("Retry-After"), f"{request.method} {request.target.partition('?')[0]}"
+    return ApiError(asked, http.status, await _whole_body(http), float(delay) if delay.isdecimal() else None)

@@ -201,7 +201,7 @@ class Informer(Generic[T]):
             async with self._api.stream(path_of(self.kind), query, seconds + OVERDUE_SECONDS) as body:
                 self._forbidden_since = math.inf
                 self._healthy = (self._clock.monotonic() + SETTLE_SECONDS, asked_at + seconds + SETTLE_SECONDS)
-                async with aclosing(_lines(body.iter_any())) as lines:
+                async with aclosing(lines_of(body)) as lines:
                     async for line in lines:
                         self._handle(self._api.decode(line, _Event))
                         self._note_current()
@@ -260,7 +260,7 @@ def _needs_relist(error: ApiError) -> bool:
     return error.status == EXPIRED or any(cause.reason == "ResourceVersionTooLarge" for cause in error.causes)
 
 
-async def _lines(chunks: AsyncIterable[bytes]) -> AsyncGenerator[bytes]:
+async def lines_of(chunks: AsyncIterable[bytes]) -> AsyncGenerator[bytes]:
     """Lines of any length. An unfinished last line is dropped: the next watch sends that event again."""
     unfinished: list[bytes] = []
     async for chunk in chunks:
