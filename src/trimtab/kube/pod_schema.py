@@ -108,4 +108,4 @@ OUTLINE = {
 }
 """The shared messages in which replicas differ by fields that are not read. The others are quicker to keep as bytes."""
 
-PARTS = {"List": "items=2:Pod", "Pod": "metadata=1:bytes[] spec=2:bytes[] status=3:bytes[]"}
+PARTS = {"List": "items=2:bytes[]", "Pod": "metadata=1:bytes spec=2:bytes status=3:bytes"}

@@ -1,7 +1,7 @@
 """A pod, small enough to keep 150,000 of."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import repeat
@@ -18,7 +18,7 @@ _pack = msgspec.msgpack.Encoder().encode
 _unpack_status = msgspec.msgpack.Decoder(PodStatus).decode
 
 OPEN_TIME = datetime.fromtimestamp(1.5, UTC)
-"""Stands for a time that `status_packer` fills in. The API's times are whole seconds."""
+"""Stands for a time that `status_form` leaves open. The API's times are whole seconds."""
 
 
 class Pod(msgspec.Struct, frozen=True, gc=False):
@@ -178,7 +178,10 @@ def assemble_pod(meta: Metadata, spec: PodSpec, node_name: str, status: PodStatu
     )
 
 
-def status_packer(pod: Pod) -> Callable[[Iterable[int]], bytes]:
-    """Gives the pod's packed status with Unix seconds for each OPEN_TIME: its start's first, then its conditions'."""
-    form = pod.packed_status.replace(b"%", b"%%").replace(_pack(OPEN_TIME), b"%b")
-    return lambda times: form % tuple(map(_pack, map(datetime.fromtimestamp, times, repeat(UTC))))
+def status_form(pod: Pod) -> bytes:
+    """Its packed status, for `%` to put `packed_times` for each OPEN_TIME: its start's first, then its conditions'."""
+    return pod.packed_status.replace(b"%", b"%%").replace(_pack(OPEN_TIME), b"%b")
+
+
+def packed_times(unix_seconds: Iterable[int]) -> Iterator[bytes]:
+    return map(_pack, map(datetime.fromtimestamp, unix_seconds, repeat(UTC)))
