@@ -1,7 +1,6 @@
 """A cycle in this process, with faults injected between it and the real API server."""
 
 import asyncio
-import contextlib
 import json
 import threading
 
@@ -18,40 +17,13 @@ from tests.support.descheduling import (
 )
 from tests.support.manifests import node, pod
 from tests.support.waiting import until
-from trimtab.config.scheduler import default_scheduler_config
-from trimtab.controllers.cache import ClusterCache
 from trimtab.controllers.descheduling import driver
 from trimtab.controllers.descheduling.background import IN_PROGRESS, REQUEST_ONLY
-from trimtab.controllers.descheduling.loop import STUCK_SECONDS, DeschedulingLoop, DeschedulingOptions
-from trimtab.controllers.descheduling.observer import Observer
-from trimtab.controllers.descheduling.policy_file import PolicyFile
-from trimtab.controllers.descheduling.readings import Readings
+from trimtab.controllers.descheduling.loop import STUCK_SECONDS
 from trimtab.controllers.descheduling.store import MoveStore
 from trimtab.errors import TrimtabError
-from trimtab.kube.events import EventRecorder
 from trimtab.rebalance.history import Backoff, History, Move, Phase
-from trimtab.rebalance.plan import Mode, Purpose
-
-HELD = Mode(own_schedulers=frozenset({"default-scheduler"}))
-
-
-@pytest.fixture
-async def start(proxied_api):
-    """Gives a loop whose moves are held, and so wait for no binding, and its cache."""
-    async with contextlib.AsyncExitStack() as stack:
-
-        async def start(policy, *, in_background=False):
-            api, cache, policy_file = proxied_api, ClusterCache(proxied_api), PolicyFile(str(policy))
-            stack.callback(asyncio.create_task(cache.run()).cancel)
-            await cache.synced.wait()
-            events = await stack.enter_async_context(EventRecorder(api, "test"))
-            readings = await stack.enter_async_context(Readings(api, cache.state, policy_file))
-            options = DeschedulingOptions(policy_file, HELD, 0, "", "trimtab-history", in_background)
-            config = default_scheduler_config("default-scheduler")
-            loop = DeschedulingLoop(api, cache, events, readings, config, options, cache.state.release, Observer())
-            return loop, cache
-
-        yield start
+from trimtab.rebalance.plan import Purpose
 
 
 def a_move(pod, uid, **fields):
@@ -67,9 +39,9 @@ def a_move(pod, uid, **fields):
     return Move(pod=pod, uid=uid, workload="ReplicaSet default/web", **known | fields)
 
 
-async def test_many_evictions_share_a_few_writes_of_the_history(cluster, proxy, start):
+async def test_many_evictions_share_a_few_writes_of_the_history(cluster, proxy, start_loop):
     taint_n1_under(cluster, *(f"app{number}" for number in range(20)), replicas=1)
-    loop, cache = await start(write_policy(cluster.folder, BY_TAINTS))
+    loop, cache = await start_loop(write_policy(cluster.folder, BY_TAINTS))
 
     await loop.run_once()
 
@@ -79,10 +51,10 @@ async def test_many_evictions_share_a_few_writes_of_the_history(cluster, proxy, 
     assert len(evicted(cluster)) == len(stored_history(cluster).moves) == len(cache.state.holds) == 20
 
 
-async def test_a_refused_eviction_leaves_no_trace_but_its_event(cluster, proxy, start):
+async def test_a_refused_eviction_leaves_no_trace_but_its_event(cluster, proxy, start_loop):
     taint_n1_under(cluster, "web", replicas=1)
     proxy.refuse("POST", "/eviction", 403)
-    loop, cache = await start(write_policy(cluster.folder, BY_TAINTS, evictionFailureEventNotification=True))
+    loop, cache = await start_loop(write_policy(cluster.folder, BY_TAINTS, evictionFailureEventNotification=True))
 
     with pytest.raises(TrimtabError, match="1 of 1 evictions failed"):
         await loop.run_once()
@@ -94,10 +66,10 @@ async def test_a_refused_eviction_leaves_no_trace_but_its_event(cluster, proxy, 
     assert (event["reason"], event["type"]) == ("EvictionFailed", "Warning")
 
 
-async def test_an_eviction_whose_reply_is_lost_counts_as_made(cluster, proxy, start):
+async def test_an_eviction_whose_reply_is_lost_counts_as_made(cluster, proxy, start_loop):
     taint_n1_under(cluster, "web")
     proxy.drop_reply("POST", "/eviction")
-    loop, cache = await start(write_policy(cluster.folder, BY_TAINTS))
+    loop, cache = await start_loop(write_policy(cluster.folder, BY_TAINTS))
 
     with pytest.raises(TrimtabError):
         await loop.run_once()
@@ -107,11 +79,11 @@ async def test_an_eviction_whose_reply_is_lost_counts_as_made(cluster, proxy, st
 
 
 async def test_an_unanswered_eviction_that_never_arrived_does_not_take_the_replacement_of_another(
-    cluster, proxy, start
+    cluster, proxy, start_loop
 ):
     taint_n1_under(cluster, "web")
     proxy.refuse("POST", "/eviction", 500)
-    loop, cache = await start(write_policy(cluster.folder, BY_TAINTS, {"moves": {"oneReplicaAtATime": False}}))
+    loop, cache = await start_loop(write_policy(cluster.folder, BY_TAINTS, {"moves": {"oneReplicaAtATime": False}}))
     with pytest.raises(TrimtabError, match="1 of 2 evictions failed"):
         await loop.run_once()
     [gone] = evicted(cluster)
@@ -125,12 +97,12 @@ async def test_an_unanswered_eviction_that_never_arrived_does_not_take_the_repla
     assert landed == {f"default/{gone}": "default/web-new"}
 
 
-async def test_when_one_pod_of_a_node_that_was_to_be_emptied_stays_the_rest_do(cluster, proxy, start):
+async def test_when_one_pod_of_a_node_that_was_to_be_emptied_stays_the_rest_do(cluster, proxy, start_loop):
     cluster.create(node("n1"), node("n2"))
     for name in ("a", "b"):
         add_workload(cluster, name, ["n1", "n2", "n2", "n2"], cpu="500m")
     proxy.refuse("POST", "/eviction", 429)
-    loop, _ = await start(write_policy(cluster.folder, {"HighNodeUtilization": {"thresholds": {"cpu": 20}}}))
+    loop, _ = await start_loop(write_policy(cluster.folder, {"HighNodeUtilization": {"thresholds": {"cpu": 20}}}))
 
     await loop.run_once()
     assert (proxy.count("POST", "/eviction"), evicted(cluster)) == (1, [])
@@ -140,10 +112,10 @@ async def test_when_one_pod_of_a_node_that_was_to_be_emptied_stays_the_rest_do(c
 
 
 async def test_nothing_is_evicted_while_a_watch_is_down_or_the_history_cant_be_saved(
-    cluster, proxy, start, monkeypatch
+    cluster, proxy, start_loop, monkeypatch
 ):
     taint_n1_under(cluster, "web")
-    loop, cache = await start(write_policy(cluster.folder, BY_TAINTS))
+    loop, cache = await start_loop(write_policy(cluster.folder, BY_TAINTS))
     proxy.refuse("POST", "/configmaps", 500)
     with pytest.raises(TrimtabError, match="configmaps"):
         await loop.run_once()
@@ -164,12 +136,14 @@ async def test_nothing_is_evicted_while_a_watch_is_down_or_the_history_cant_be_s
     assert len(evicted(cluster)) == 1
 
 
-async def test_an_eviction_in_the_background_counts_toward_the_limit_until_it_is_called_off(cluster, proxy, start):
+async def test_an_eviction_in_the_background_counts_toward_the_limit_until_it_is_called_off(cluster, proxy, start_loop):
     taint_n1_under(cluster, "a", "b", replicas=1)
     for name in ("a-0", "b-0"):
         cluster.patch("Pod", name, {"metadata": {"annotations": {REQUEST_ONLY: ""}}})
     proxy.refuse("POST", "/eviction", 429, times=9, message="Eviction triggered evacuation of VMI")
-    loop, cache = await start(write_policy(cluster.folder, BY_TAINTS, maxNoOfPodsToEvictPerNode=1), in_background=True)
+    loop, cache = await start_loop(
+        write_policy(cluster.folder, BY_TAINTS, maxNoOfPodsToEvictPerNode=1), in_background=True
+    )
 
     await loop.run_once()
     await loop.run_once()
@@ -186,12 +160,12 @@ async def test_an_eviction_in_the_background_counts_toward_the_limit_until_it_is
 
 
 @pytest.mark.parametrize(("migrates", "calls"), [(True, ["dry", "real"]), (False, ["dry"])])
-async def test_a_virtual_machine_is_evicted_only_if_that_migrates_it(cluster, proxy, start, migrates, calls):
+async def test_a_virtual_machine_is_evicted_only_if_that_migrates_it(cluster, proxy, start_loop, migrates, calls):
     taint_n1_under(cluster)
     machine = {"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachineInstance", "metadata": {"name": "vm"}}
     cluster.create(pod("launcher", on="n1", owner=machine, annotations={REQUEST_ONLY: ""}))
     proxy.refuse("POST", "/eviction", 429, times=2 * migrates, message="Eviction triggered evacuation of VMI")
-    loop, _ = await start(write_policy(cluster.folder, BY_TAINTS, {"moves": {"moveOnlyReplica": False}}))
+    loop, _ = await start_loop(write_policy(cluster.folder, BY_TAINTS, {"moves": {"moveOnlyReplica": False}}))
 
     await loop.run_once()
 
@@ -228,8 +202,8 @@ async def test_the_history_is_not_written_over_a_change_that_was_not_read(cluste
     assert (store.paused, data["paused"], json.loads(data["history.json"])["hotStreaks"]) == ("now", "now", {"p/n1": 2})
 
 
-async def test_a_plan_that_does_not_end_fails_liveness(cluster, start, monkeypatch):
-    loop, cache = await start(write_policy(cluster.folder, BY_TAINTS))
+async def test_a_plan_that_does_not_end_fails_liveness(cluster, start_loop, monkeypatch):
+    loop, cache = await start_loop(write_policy(cluster.folder, BY_TAINTS))
     begun, may_end, plan_on = threading.Event(), threading.Event(), loop._plan_on
     monkeypatch.setattr(loop, "_plan_on", lambda *args: (begun.set(), may_end.wait(30), plan_on(*args))[-1])
     cycle = asyncio.create_task(loop.run_once())

@@ -93,7 +93,10 @@ def low(thresholds, targets, **args):
 
 def plan_for(manifests, policy, mode=HELD, *, usage=None, history=None, profiles=(), unseen=()):
     scheduler = scheduler_for(manifests, *profiles, unseen=unseen)
-    return plan_evictions(scheduler, policy, usage or {}, history or History(), NOW, mode)
+    accepted, history = [], history or History()
+    plan = plan_evictions(scheduler, policy, usage or {}, history, NOW, mode, on_accepted=accepted.extend)
+    assert mode.classic or accepted == plan.evictions, "a move that may have begun must stay in the plan as it was"
+    return plan
 
 
 def moves(plan):

@@ -125,7 +125,7 @@ class _Process:
         state = self._cache.state
         if self._options.schedules:
             await build_indexes(state, moves=self._options.descheduling is not None)
-            sys.setswitchinterval(_SWITCH_SECONDS)
+        sys.setswitchinterval(_SWITCH_SECONDS)
         heap.settle()
         self._started = True
         log.info("watching %d nodes and %d pods", state.nodes.count, len(state.pods))

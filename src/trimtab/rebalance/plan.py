@@ -253,3 +253,5 @@ class EvictionPlan:
     """Hottest first, once a running process has counted them. None where that can't be told."""
     freed: list[FreedNode] = field(default_factory=list)
     kept: list[KeptNode] = field(default_factory=list)
+    is_whole: bool = True
+    """If not, it has only the first evictions of a plan that is still being made."""

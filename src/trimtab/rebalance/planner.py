@@ -70,6 +70,8 @@ _RESTORED = (Cause.DISRUPTION_BUDGET, Cause.ONLY_REPLICA)
 
 Stopwatch = Callable[[str, str], AbstractContextManager[object]]
 """Takes the names of a strategy and its profile, and encloses that strategy's turn."""
+OnAccepted = Callable[[list[Eviction]], object]
+"""Is given the plan's moves in order, as they are decided. Those that go together come together."""
 
 
 def plan_evictions(
@@ -81,6 +83,7 @@ def plan_evictions(
     mode: Mode,
     stopwatch: Stopwatch = lambda _strategy, _profile: nullcontext(),
     spared: Set[str] = frozenset(),
+    on_accepted: OnAccepted = lambda _: None,
 ) -> EvictionPlan:
     """One descheduling cycle. The scheduler's state takes the readings, and is otherwise left as it was.
 
@@ -91,7 +94,7 @@ def plan_evictions(
     expect_recent_moves(state, history, now - policy.settings.load.lag)
     with state.trial():
         planner = Planner(scheduler, policy, history, now, mode, spared)
-        plan = planner.run(stopwatch)
+        plan = planner.run(stopwatch, on_accepted)
     if not planner.rules.checks_landings:  # so they are worked out afterwards, to be shown
         with state.trial():
             plan.evictions = [each._replace(landing=planner.landings.forecast(each.pod)) for each in plan.evictions]
@@ -117,7 +120,7 @@ class Planner:
         self._awaited: dict[str, tuple[Prerequisite, ...]] = {}
         """By node, what a move to it must wait for, as the plan has given away the room of pods that left it."""
 
-    def run(self, stopwatch: Stopwatch) -> EvictionPlan:
+    def run(self, stopwatch: Stopwatch, on_accepted: OnAccepted) -> EvictionPlan:
         plan = self._plan
         if self._nodes.sum() <= 1:
             plan.notes.append("fewer than two Ready nodes are in scope, so nothing is evicted")
@@ -128,7 +131,7 @@ class Planner:
         self._strategies += self._enabled()
         for strategy in self._strategies:
             with stopwatch(strategy.name, strategy.context.profile):
-                self._run_strategy(strategy)
+                self._run_strategy(strategy, on_accepted)
                 strategy.conclude()
         if is_exhausted(self._guards):
             plan.notes.append(f"maxNoOfPodsToEvictTotal ({self._policy.max_evictions_total}) ended the cycle")
@@ -166,7 +169,7 @@ class Planner:
             yield MakeRoom(contexts[0][1])
         yield from (classes[args.name](context, args) for profile, context in contexts for args in profile.balance)
 
-    def _run_strategy(self, strategy: Strategy) -> None:
+    def _run_strategy(self, strategy: Strategy, on_accepted: OnAccepted = lambda _: None) -> None:
         proposals, refusal = strategy.proposals(), None
         while not is_exhausted(self._guards):
             try:
@@ -177,6 +180,8 @@ class Planner:
             room = batch[0].room if batch else None
             with self._state.index(ReservedResources).without(room.holder) if room else nullcontext():
                 refusal = self._consider(strategy, batch)
+            if refusal is None:
+                on_accepted([self._evictions[each.pod.key] for each in batch if each.pod.key in self._evictions])
 
     def _consider(self, strategy: Strategy, batch: list[Proposal]) -> Skip | None:
         """Takes all of the proposals or none. Of two replicas in one batch, the second keeps its landing and waits.

@@ -36,7 +36,8 @@ class Proposal(NamedTuple):
 
 
 Proposals = Generator[Proposal | list[Proposal], Skip | None, None]
-"""Each `yield` gives back the refusal, or None if the proposal was taken. A list is taken whole or not at all."""
+"""Each `yield` gives back the refusal, or None if the proposal was taken. A list is taken whole or not at all.
+What is taken may be carried out at once, so no trial must be open at a `yield`."""
 
 
 @dataclass(frozen=True)

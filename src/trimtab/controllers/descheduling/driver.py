@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import threading
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from contextvars import copy_context
@@ -38,6 +39,7 @@ _STALE_SECONDS = 5.0
 _PATIENCE_SECONDS = 15.0
 """A list is as old as it took to read, until its watch has begun. So that alone must not fail a cycle."""
 _RESYNC_SECONDS, _SAVE_SECONDS = 0.5, 5.0
+_STALE_POLL_SECONDS = 0.05
 _INTERRUPTED = "Trimtab was interrupted"
 
 
@@ -80,6 +82,9 @@ class Driver:
         self._events: list[c.Event] = []
         self._calls: set[asyncio.Task[None]] = set()
         self._wakeup, self._storing = asyncio.Event(), asyncio.Lock()
+        self.resting = threading.Event()
+        """Clear while it has steps to take at once."""
+        self.resting.set()
         self._error: Exception | None = None
         self._save_at, self._context = math.inf, copy_context()
         cache.listen(self._changed)
@@ -91,27 +96,44 @@ class Driver:
 
     async def __aexit__(self, *_: object) -> None:
         try:
-            self._post(c.Stop(Blocked(Cause.STOPPED, "Trimtab is stopping")))
+            self.stop(Blocked(Cause.STOPPED, "Trimtab is stopping"))
             await self._until(self._is_idle)
         finally:
+            self.resting.set()
             for task in (self._stepping, *self._calls):
                 task.cancel()
 
     async def sweep(self, nodes: Collection[str] | None = None) -> None:
-        await self._finish(c.Sweep(nodes))
+        await self._handle(c.Sweep(nodes))
 
     async def catch_up(self) -> None:
         """Brings the moves up to date. Raises TrimtabError if the view of the cluster does not become current."""
         await self._until(lambda: not self._is_stale(), _PATIENCE_SECONDS)
         if self._is_stale():
             raise self._stale_error()
-        await self._finish(c.Resync())
+        await self._handle(c.Resync())
 
     async def carry_out(self, plan: EvictionPlan, recheck: Recheck) -> None:
-        """Raises TrimtabError, and leaves the rest, once the view is stale or the history can't be saved."""
+        self.start(plan, recheck)
+        await self.finish()
+
+    def start(self, plan: EvictionPlan, recheck: Recheck) -> None:
         self._executor.start(plan, recheck)
         self._context = copy_context()  # so that the spans of its calls belong to the cycle's trace
-        await self._finish(c.Resync())
+        self._post(c.Resync())
+
+    def extend(self, plan: EvictionPlan) -> None:
+        """For a plan that was not whole when it was started."""
+        self._post(c.PlanGrew(plan))
+
+    async def finish(self) -> None:
+        """Raises TrimtabError, and leaves the rest, once the view is stale or the history can't be saved."""
+        await self._until(self._is_idle)
+        self._raise_error()
+
+    def stop(self, why: Blocked) -> None:
+        """Skips the moves that have not begun, those that the plan has yet to get too."""
+        self._post(c.Stop(why))
 
     async def follow(self, seconds: float, until: Callable[[], bool] = lambda: False) -> None:
         await self._until(lambda: until() or isinstance(self._error, LeadershipLostError), seconds)
@@ -139,10 +161,9 @@ class Driver:
         self._executor.load(await store.read(), store.paused)
         self._observer.switch_read(paused=bool(store.paused))
 
-    async def _finish(self, event: c.Event) -> None:
+    async def _handle(self, event: c.Event) -> None:
         self._post(event)
-        await self._until(self._is_idle)
-        self._raise_error()
+        await self.finish()
 
     def _raise_error(self) -> None:
         error, self._error = self._error, None
@@ -179,12 +200,16 @@ class Driver:
             if moment >= self._save_at and not self._executor.busy:
                 self._save_at = math.inf
                 self._call(self._save_landings(), None)
+            self.resting.clear()
             wake_at = self._step(stale)
+            if stale and self._executor.busy:  # no event tells of a watch that has settled
+                wake_at = min(wake_at, self._clock.now() + _STALE_POLL_SECONDS)
             self._stepped.set_result(None)
             self._stepped = asyncio.Future()
             if (seconds := min(wake_at - self._clock.now(), resync_at - moment)) <= 0:
                 await asyncio.sleep(0)
                 continue
+            self.resting.set()
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     await self._wakeup.wait()
@@ -272,7 +297,7 @@ class Driver:
 
     def _fail(self, error: Exception) -> None:
         self._error = self._error or error
-        self._post(c.Stop(Blocked(Cause.STOPPED, str(error))))
+        self.stop(Blocked(Cause.STOPPED, str(error)))
 
     def _post(self, event: c.Event) -> None:
         self._events.append(event)

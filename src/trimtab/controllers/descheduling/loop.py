@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 from trimtab.config.policy import Policy
 from trimtab.config.scheduler import SchedulerConfig
@@ -16,6 +17,7 @@ from trimtab.controllers.descheduling.archive import Archive
 from trimtab.controllers.descheduling.archiver import Archiver
 from trimtab.controllers.descheduling.background import BackgroundEvictions
 from trimtab.controllers.descheduling.driver import Driver
+from trimtab.controllers.descheduling.handover import Handover, may_begin_early
 from trimtab.controllers.descheduling.holds import POLICY_NAME
 from trimtab.controllers.descheduling.logs import Notes, describe, fields_of, log_skips
 from trimtab.controllers.descheduling.observer import Observer
@@ -35,7 +37,7 @@ from trimtab.rebalance.history import History
 from trimtab.rebalance.outcomes.cycle import cycle_outcome
 from trimtab.rebalance.outcomes.hot_nodes import hot_nodes
 from trimtab.rebalance.plan import EvictionPlan, Mode
-from trimtab.rebalance.planner import plan_evictions
+from trimtab.rebalance.planner import OnAccepted, plan_evictions
 from trimtab.rebalance.recheck import Recheck
 from trimtab.rebalance.utilization.thresholds import load_targets
 from trimtab.state.affinity_terms import TermHolders
@@ -142,14 +144,12 @@ class DeschedulingLoop:
         for trouble in troubles:
             log.error("%s", trouble)
         self._price_warnings.update([] if self._options.mode.classic else await self._readings.take_prices())
-        plan, mode = await self._plan(policy, usage)
+        started_at, handover = self._clock.now(), Handover(self._driver, partial(self._new_recheck, policy))
+        plan, mode = await self._plan(policy, usage, handover)
         for eviction in plan.evictions if self._dry_run else ():
             log.info("would evict %s", describe(eviction), extra=fields_of(eviction))
-        leaving = self._background.pods()
-        recheck = Recheck(self._scheduler, policy, mode, lambda: self._executor.history, leaving)
-        started_at = self._clock.now()
         try:
-            await self._driver.carry_out(replace(plan, evictions=[]) if self._dry_run else plan, recheck)
+            await handover.finish(replace(plan, evictions=[]) if self._dry_run else plan, mode)
         finally:
             self._conclude(policy, plan, started_at)
         await self._driver.save()
@@ -159,19 +159,22 @@ class DeschedulingLoop:
             troubles.append(f"{failed} of {len(plan.evictions)} evictions failed; the log has each cause")
         return troubles
 
+    def _new_recheck(self, policy: Policy, mode: Mode) -> Recheck:
+        return Recheck(self._scheduler, policy, mode, lambda: self._executor.history, self._background.pods())
+
     def _conclude(self, policy: Policy, plan: EvictionPlan, started_at: float) -> None:
         outcome = cycle_outcome(self._cache.state, plan, self._executor.history, started_at, policy.settings.prices)
         self._executor.set_freeing(outcome.history.freeing)
         self._observer.concluded(outcome)
         self._archiver.take(outcome.record)
 
-    async def _plan(self, policy: Policy, usage: Usage) -> tuple[EvictionPlan, Mode]:
+    async def _plan(self, policy: Policy, usage: Usage, handover: Handover) -> tuple[EvictionPlan, Mode]:
         began = self._clock.monotonic()
-        plan = await self._plan_in(mode := self._options.mode, policy, usage)
+        plan = await self._plan_in(mode := self._options.mode, policy, usage, handover)
         held = next((each.pod for each in plan.evictions if each.landing.certainty == "enforced"), None)
         if held and not self._dry_run and (trouble := await self._driver.holds.trouble(held.namespace)):
             log.warning("no binding hold can be had, so landings are only predicted: %s", trouble)
-            plan = await self._plan_in(mode := replace(mode, steer=""), policy, usage)
+            plan = await self._plan_in(mode := replace(mode, steer=""), policy, usage, handover)
         took = self._clock.monotonic() - began
         log.info("plan made in %.1fs", took, extra={"seconds": took})
         self._notes.update(plan.notes)
@@ -179,7 +182,7 @@ class DeschedulingLoop:
         self._observer.planned(plan)
         return plan, mode
 
-    async def _plan_in(self, mode: Mode, policy: Policy, usage: Usage) -> EvictionPlan:
+    async def _plan_in(self, mode: Mode, policy: Policy, usage: Usage, handover: Handover) -> EvictionPlan:
         if not mode.classic:  # the last checks need them and forks inherit them, so use the wait below
             self._cache.state.index(PodCounts)
             self._cache.state.index(TermHolders)
@@ -188,23 +191,35 @@ class DeschedulingLoop:
             await self._driver.catch_up()
         fork, leaving = self._cache.state.fork(), self._background.pods()
         heap.mark_temporary(fork.contents)
+        on_accepted = handover.accept if may_begin_early(mode) and not self._dry_run else lambda _: None
+        planning = asyncio.to_thread(
+            self._plan_on, fork, leaving, mode, policy, usage, self._executor.history, on_accepted
+        )
         self._planning_since = self._clock.monotonic()
         try:
-            plan = await asyncio.to_thread(self._plan_on, fork, leaving, mode, policy, usage, self._executor.history)
+            plan = await handover.during(asyncio.create_task(planning), mode)
         finally:
             self._planning_since = math.inf
         gc.collect()  # what is left of the fork, which would pile up before a full collection
         return plan
 
     def _plan_on(
-        self, fork: Fork, leaving: list[Pod], mode: Mode, policy: Policy, usage: Usage, history: History
+        self,
+        fork: Fork,
+        leaving: list[Pod],
+        mode: Mode,
+        policy: Policy,
+        usage: Usage,
+        history: History,
+        on_accepted: OnAccepted,
     ) -> EvictionPlan:
         """Runs in a thread, so it must touch nothing that the event loop changes."""
         heap.mark_temporary(state := fork.build())
         for pod in leaving:
             state.put(pod.stopping())
         scheduler = Scheduler(state, self._config, load_targets(policy) if mode.own_schedulers else None)
-        plan = plan_evictions(scheduler, policy, usage, history, self._clock.now(), mode, self._observer.strategy)
+        now, stopwatch = self._clock.now(), self._observer.strategy
+        plan = plan_evictions(scheduler, policy, usage, history, now, mode, stopwatch, on_accepted=on_accepted)
         plan = replace(plan, hot=hot_nodes(state, policy, mode, plan))
         scheduler.close()
         state.close()

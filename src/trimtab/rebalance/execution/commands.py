@@ -11,7 +11,7 @@ from trimtab.objects.pod import Pod
 from trimtab.objects.workloads import ReplicaSet
 from trimtab.rebalance.history import Move, MoveId, Phase
 from trimtab.rebalance.landing.steering import STEERING_TAINT
-from trimtab.rebalance.plan import Blocked, Eviction, Landing, MadeRoom
+from trimtab.rebalance.plan import Blocked, Eviction, EvictionPlan, Landing, MadeRoom
 
 
 class Save(NamedTuple):
@@ -184,13 +184,19 @@ class Sweep(NamedTuple):
     """Only what the moves from these nodes have left, and no taints."""
 
 
+class PlanGrew(NamedTuple):
+    """The plan that is being carried out, with more moves after those that it had."""
+
+    plan: EvictionPlan
+
+
 class Stop(NamedTuple):
     """Skip the rest of the plan, and undo what was prepared."""
 
     why: Blocked
 
 
-Event = Done | Answer | PodChanged | Resync | Sweep | Stop
+Event = Done | Answer | PodChanged | Resync | Sweep | PlanGrew | Stop
 
 
 class LandingOutcome(StrEnum):

@@ -43,7 +43,7 @@ class Executor:
         self._rooms = RoomKeeper(scheduler, self._tracker, self._outbox)
         self._surges = Surges(scheduler, self._tracker, self._outbox, name, self._may_go)
         self._emptied = EmptiedNodes(scheduler, self._outbox)
-        self._now, self._saved_at = 0.0, -math.inf
+        self._now, self._started_at, self._saved_at = 0.0, 0.0, -math.inf
         self._saved_ahead: dict[MoveId, Move] = {}
         self._awaiting_eviction: dict[MoveId, float] = {}
         """The moves whose pod is not yet seen to go, and when each is given up on."""
@@ -101,10 +101,16 @@ class Executor:
     def start(self, plan: EvictionPlan, recheck: Recheck) -> None:
         assert self._queue.is_done
         self._rooms.new_plan()
-        self._tracker.without_moves = replace(self._tracker.without_moves, hot_streaks=plan.hot_streaks)
-        settle_at, self._queue = self._queue.taints_settle_at, MoveQueue(self._state, self._tracker, plan.evictions)
+        settle_at, self._queue = self._queue.taints_settle_at, MoveQueue(self._state, self._tracker)
         self._queue.taints_settle_at, self._recheck, self._saved_ahead = settle_at, recheck, {}
-        self._emptied.start(plan, self._now)
+        self._started_at = self._now
+        self._take(plan)
+
+    def _take(self, plan: EvictionPlan) -> None:
+        self._queue.extend(plan.evictions)
+        self._emptied.start(plan, self._started_at)
+        if plan.is_whole:
+            self._tracker.without_moves = replace(self._tracker.without_moves, hot_streaks=plan.hot_streaks)
 
     def step(self, events: Iterable[c.Event], now: float, *, stale: bool = False) -> c.Step:
         """It begins one move at most, since the next is checked with that one applied.
@@ -154,6 +160,10 @@ class Executor:
                     self._emptied.adopt()
                 for call in leftovers(self._state, self._name, self._now, nodes):
                     self._outbox.call(call)
+            case c.PlanGrew(plan):
+                self._take(plan)
+                if self._queue.stopped_by:
+                    self._stop(self._queue.stopped_by)
             case c.Stop(why):
                 self._stop(why)
 
@@ -306,6 +316,7 @@ class Executor:
             self._tracker.put(entering(move, Phase.SKIPPED, self._now, blocked.reason), self._now, blocked)
 
     def _stop(self, why: Blocked) -> None:
+        self._queue.stopped_by = why
         for move in list(self._queue.waiting):
             self._skip(move, why)
         self._surges.stop(why, self._now)

@@ -31,18 +31,26 @@ def id_of(eviction: Eviction) -> MoveId:
 
 
 class MoveQueue:
-    def __init__(self, state: ClusterState, tracker: MoveTracker, evictions: Iterable[Eviction] = ()) -> None:
+    def __init__(self, state: ClusterState, tracker: MoveTracker) -> None:
         self._state, self._tracker = state, tracker
-        self.waiting = {id_of(each): each for each in evictions}
+        self.waiting: dict[MoveId, Eviction] = {}
         self.unanswered: dict[MoveId, Eviction] = {}
-        self.destinations = {each.landing.node for each in self.waiting.values()}
+        self.destinations: set[str] = set()
+        self.stopped_by: Blocked | None = None
         self._surging: dict[MoveId, Eviction] = {}
         self.taints_settle_at = -math.inf
-        self._ids = {move[0]: move for move in self.waiting}
+        self._ids: dict[str, MoveId] = {}
         self._not_made: set[MoveId] = set()
         self._not_left: set[str] = set()
         self._unplanned_landings: dict[MoveId, str] = {}
         self.bindings = BindingWaits(tracker)
+
+    def extend(self, evictions: Iterable[Eviction]) -> None:
+        """Leaves out those that it has had before."""
+        for eviction in (each for each in evictions if each.pod.key not in self._ids):
+            move = self._ids[eviction.pod.key] = id_of(eviction)
+            self.waiting[move] = eviction
+            self.destinations.add(eviction.landing.node)
 
     @property
     def avoid(self) -> set[str]:
