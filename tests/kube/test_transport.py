@@ -179,6 +179,12 @@ async def test_an_idle_connection_is_closed(monkeypatch):
         assert await asyncio.wait_for(server.closed.wait(), 5)
 
 
+async def test_a_request_outlasts_the_idle_time_of_its_connection(monkeypatch):
+    monkeypatch.setattr(pool, "_IDLE_SECONDS", 0.02)
+    async with talking_to([answer(b"1")], [b""] * 100 + [answer(b"2")]) as (transport, _):
+        assert [await transport.exchange(GET), await transport.exchange(GET)] == [b"1", b"2"]
+
+
 async def test_a_guard_is_asked_once_the_connection_is_made():
     def guard():
         if asked:

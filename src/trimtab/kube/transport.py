@@ -142,7 +142,7 @@ def _is_compressed(http: HttpConnection) -> bool:
 
 async def _whole_body(http: HttpConnection) -> bytes:
     body = await http.read_body()
-    return zlib.decompress(body, _GZIP) if _is_compressed(http) else body
+    return body if body.startswith(b"{") or not _is_compressed(http) else zlib.decompress(body, _GZIP)
 
 
 async def _decompressed(parts: AsyncIterator[bytes], least: int) -> AsyncIterator[bytes]:

@@ -1,6 +1,7 @@
 """One connection, which carries one request at a time. llhttp parses the answers."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator
 from typing import Any, cast
 
@@ -28,7 +29,8 @@ class HttpConnection(asyncio.Protocol):
         self._complete, self._keep_alive, self._buffered = True, False, 0
         self._error: OSError | None = None
         self._waiter: asyncio.Future[None] | None = None
-        self._expiry: asyncio.TimerHandle | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._expires_at = self._timer_at = math.inf
 
     @property
     def is_reusable(self) -> bool:
@@ -42,9 +44,21 @@ class HttpConnection(asyncio.Protocol):
         self.transport.write(request)
 
     def expire_in(self, seconds: float) -> None:
-        if self._expiry:
-            self._expiry.cancel()
-        self._expiry = self._loop.call_later(seconds, self.close, TimeoutError)
+        """Most calls only put the time off, which needs no new timer."""
+        self._expires_at = self._loop.time() + seconds
+        if self._expires_at < self._timer_at:
+            self._set_timer()
+
+    def _set_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._timer_at = self._loop.call_at(self._expires_at, self._timer_ended), self._expires_at
+
+    def _timer_ended(self) -> None:
+        if self._expires_at > self._timer_at:
+            self._set_timer()
+        else:
+            self.close(TimeoutError)
 
     def close(self, error: type[OSError] = ConnectionError) -> None:
         self._error = self._error or error()
@@ -114,8 +128,8 @@ class HttpConnection(asyncio.Protocol):
         self._complete = self._complete or bool(ends_by_closing and not (error or self._error))
         self._error = self._error or (error if isinstance(error, OSError) else ConnectionError())
         self._parser = None  # it refers back to this
-        if self._expiry:
-            self._expiry.cancel()
+        if self._timer:
+            self._timer.cancel()
         self._wake()
 
     def on_message_begin(self) -> None:
