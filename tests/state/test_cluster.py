@@ -120,7 +120,7 @@ def test_a_fork_and_its_origin_change_apart():
     fork = state.fork()
     state.put(decode(pod("b", on="n1", owner="web")))
     state.put(decode(node("n2")))
-    fork.build().remove(state.pods["default/a"])
+    state.fork().build().remove(state.pods["default/a"])
     clone = fork.build()
     row = clone.nodes.row_of["n1"]
     assert [each.name for each in (*clone.pods_on(row), *clone.replicas_of(state.pods["default/a"]))] == ["a", "a"]
@@ -138,3 +138,17 @@ def test_a_set_of_nodes_keeps_its_names_when_their_rows_are_reused():
     assert chosen == {"n1", "n9"}
     assert [name for name in ("n0", "n1", "n9", "other") if name in chosen] == ["n1", "n9"]
     assert list(np.flatnonzero(nodes.named(chosen))) == [9]
+
+
+def test_a_node_that_lacks_a_resource_is_told_apart_whenever_it_comes():
+    state = state_of([node("n1"), node("n2")])
+    table, before = state.resources, state.resources.generation
+    assert table.capacity("memory").offered is None
+    state.remove(state.nodes.get("n2"))
+    assert (table.capacity("memory").offered, table.generation) == (None, before)
+
+    state.put(decode(node("n2", memory="0")))
+
+    rows = [state.nodes.row_of[name] for name in ("n1", "n2")]
+    assert table.generation > before
+    assert table.capacity("memory").offered[rows].tolist() == [1, 0]

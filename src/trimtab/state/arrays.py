@@ -21,9 +21,16 @@ def grown(array: Array, size: int) -> Array:
 
 def at(array: Array, rows: Rows) -> Array:
     """`array[rows]`, for reading only: rows with no gap between them need no copy."""
-    if len(rows) and (end := rows.item(-1) + 1) - len(rows) == (start := rows.item(0)):
-        return array[start:end]  # type: ignore[return-value]
+    if span := span_of(rows):
+        return array[span]  # type: ignore[return-value]
     return array.take(rows, mode="clip")  # type: ignore[return-value]  # the mode that checks least
+
+
+def span_of(rows: Rows) -> slice | None:
+    """The rows as a slice, if there are some and they have no gap."""
+    if len(rows) and (end := rows.item(-1) + 1) - len(rows) == (start := rows.item(0)):
+        return slice(start, end)
+    return None
 
 
 class Grouping:

@@ -76,10 +76,10 @@ class Fork:
         return self.contents.everything()
 
     def build(self) -> "ClusterState":
-        state = self.contents.copy()
+        """Call it once."""
         for inherit in self.inheritances:
-            inherit(state)
-        return state
+            inherit(self.contents)
+        return self.contents
 
 
 class ClusterState:
@@ -313,7 +313,7 @@ class ClusterState:
         row = self._row(name)
         self._node_undo_at = len(self._undo) - 1 if self._undo else 0
         if self.nodes.set(row, new):
-            self.resources.offer(row, new.allocatable if new else {})
+            self.resources.offer(row, new.allocatable if new else None)
             for index in self._followers:
                 index.node_changed(row, old, new)
         self._free_if_unused(row)

@@ -117,7 +117,7 @@ class PodCounts(Index):
         def inherit(fork: ClusterState) -> None:
             clone = PodCounts(fork)
             for key, rows in counted:
-                clone._open(key).rows = rows.copy()
+                clone._open(key).rows = rows
             fork.adopt(clone)
 
         return inherit

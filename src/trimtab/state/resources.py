@@ -1,12 +1,13 @@
 """What each node offers, and what its pods have asked for."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from trimtab.objects.quantity import Amounts
 from trimtab.objects.requests import Requests
-from trimtab.state.arrays import Ints, Rows, grown
+from trimtab.state.arrays import Floats, Ints, Rows, grown
 
 _JOURNAL_LENGTH = 8192
 _USUAL = ("cpu", "memory", "pods")
@@ -37,6 +38,16 @@ class _ByResource(dict[str, Ints]):
         self.update({resource: grown(amounts, size) for resource, amounts in self.items()})
 
 
+class Capacity(NamedTuple):
+    """What nodes offer of one resource, as scores divide by it. NumPy divides floats five times as fast as integers,
+    and a whole percentage comes out the same up to 90 TB."""
+
+    amounts: Floats
+    """1 where there is none."""
+    offered: Floats | None
+    """1 or 0. None while every node has some, which spares formulas several steps."""
+
+
 class ResourceTable:
     def __init__(self) -> None:
         self.allocatable = _ByResource()
@@ -48,6 +59,8 @@ class ResourceTable:
         self.generation = 0
         """Rises whenever formulas over these arrays must be made anew."""
         self._journal = np.zeros(_JOURNAL_LENGTH, np.intp)
+        self._node_rows: set[int] = set()
+        self._capacities: dict[str, Capacity] = {}
 
     @property
     def size(self) -> int:
@@ -56,14 +69,26 @@ class ResourceTable:
     def grow(self, size: int) -> None:
         for table in (self.allocatable, self.requested, self.nominal):
             table.grow(size)
-        self.generation += 1
+        self._drop_formulas()
 
     def prune(self) -> None:
         """A pod or node can name any resource, and an array of zeros is made again when it is read."""
         for table in (self.allocatable, self.requested):
             for resource in [resource for resource, amounts in table.items() if not amounts.any()]:
                 del table[resource]
+        self._drop_formulas()
+
+    def _drop_formulas(self) -> None:
+        self._capacities.clear()
         self.generation += 1
+
+    def capacity(self, resource: str) -> Capacity:
+        if resource not in self._capacities:
+            amounts = self.allocatable[resource]
+            everywhere = np.count_nonzero(amounts) == len(self._node_rows)
+            offered = None if everywhere else (amounts > 0).astype(np.float64)
+            self._capacities[resource] = Capacity(np.maximum(amounts, 1.0), offered)
+        return self._capacities[resource]
 
     def copy(self) -> "ResourceTable":
         clone = ResourceTable()
@@ -71,12 +96,22 @@ class ResourceTable:
         clone.requested.update(self.requested)
         clone.requested.unread = {resource: rows.copy() for resource, rows in self.requested.unread.items()}
         clone.nominal.update(self.nominal)
+        clone._node_rows = self._node_rows.copy()
         clone.grow(self.size)  # which copies each array
         return clone
 
-    def offer(self, row: int, allocatable: Amounts) -> None:
-        for resource in self.allocatable.keys() | allocatable.keys():
-            self.allocatable[resource][row] = allocatable.get(resource, 0)
+    def offer(self, row: int, allocatable: Amounts | None) -> None:
+        """None for a row that has no node."""
+        (self._node_rows.discard if allocatable is None else self._node_rows.add)(row)
+        amounts = allocatable or {}
+        for resource in self.allocatable.keys() | amounts.keys():
+            self.allocatable[resource][row] = amounts.get(resource, 0)
+        for resource, capacity in list(self._capacities.items()):
+            capacity.amounts[row] = max(amount := amounts.get(resource, 0), 1)
+            if capacity.offered is not None:
+                capacity.offered[row] = amount > 0
+            elif not amount and allocatable is not None:
+                self._drop_formulas()
         self._record(row)
 
     def take(self, row: int, requests: Requests, sign: int) -> None:

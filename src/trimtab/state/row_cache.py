@@ -1,6 +1,7 @@
 """Per-node results that depend on each node's own resources, redone only where those changed."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -22,15 +23,19 @@ class Arithmetic(NamedTuple):
     """Lets one formula serve a single row and many rows, each at its own best speed."""
 
     number: Callable[[float], Any]
-    """Makes a constant."""
+    """Makes a constant, as a float."""
     smaller: Callable[[Any, Any], Any]
     larger: Callable[[Any, Any], Any]
-    whole: Callable[[Any], Any]
-    """Cuts off a fraction, or turns a truth into 0 or 1."""
+    floor: Callable[[Any], Any]
+    """For what is not negative."""
+    integer: Callable[[Any], Any]
+    """For a whole number that is to be an index."""
 
 
-_SINGLY = Arithmetic(lambda a: a, lambda a, b: a if a < b else b, lambda a, b: a if a > b else b, int)
-_TOGETHER = Arithmetic(np.array, np.minimum, np.maximum, lambda a: np.asarray(a, np.int64))
+_SINGLY = Arithmetic(float, lambda a, b: a if a < b else b, lambda a, b: a if a > b else b, int, int)
+_TOGETHER = Arithmetic(
+    partial(np.array, dtype=float), np.minimum, np.maximum, np.floor, partial(np.asarray, dtype=np.intp)
+)
 
 
 class _Entry:

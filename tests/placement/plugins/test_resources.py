@@ -1,5 +1,9 @@
 """The plugins that share out a node's resources and ports."""
 
+from random import Random
+
+import pytest
+
 from tests.support.engine import message_for, scheduler_for
 from tests.support.manifests import node, pod
 from tests.support.plugins import curable_nodes, reasons_by_node, weighted_scores
@@ -71,6 +75,19 @@ SHAPE = {"shape": [{"utilization": 0, "score": 0}, {"utilization": 50, "score": 
 def test_scoring_strategies(strategy, scores):
     cluster, args = [*HALF_FULL, node("vacant")], {"scoringStrategy": strategy}
     assert weighted_scores("NodeResourcesFit", cluster, pod("p", 1, "3Gi"), args) == scores
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_score_within_a_byte_of_a_whole_percent_is_that_of_integer_division(seed):
+    rng, cluster, expected = Random(seed), [], []
+    for number in range(10, 70):
+        capacity = rng.randrange(2**20, 2 ** rng.randrange(21, 47))
+        free = capacity * rng.randrange(1, 99) // 100 + rng.randrange(-1, 2)
+        held = pod(f"p{number}", memory=str(capacity - free - 1), on=f"n{number}")
+        cluster += [node(f"n{number}", memory=str(capacity)), held]
+        expected.append(free * 100 // capacity)
+    args = {"scoringStrategy": {"type": "LeastAllocated", "resources": [{"name": "memory"}]}}
+    assert weighted_scores("NodeResourcesFit", cluster, pod("p", memory="1"), args) == expected
 
 
 def test_pod_level_requests_count_in_the_fit_score_only_once_the_pod_is_bound():

@@ -46,18 +46,18 @@ class ResourceScores:
 
     def _formula(self, key: tuple[Requests, Requests], math: Arithmetic) -> Formula:
         checked, requests = key
-        fits = self._fit.fit_formula(checked, math) if self._fit else None
+        fits = self._fit.fit_formula(checked) if self._fit else None
         terms = [
             (plugin.score_formula(requests, math), None if weight == 1 else math.number(weight))
             for plugin, weight in self._scorers
             if plugin.applies_to(requests)
         ]
-        one, whole = math.number(1), math.whole
+        one = math.number(1)
 
         def combine(rows: Which) -> Any:
             total = one
             for score, weight in terms:
                 total = total + (score(rows) if weight is None else score(rows) * weight)
-            return total if fits is None else total * whole(fits(rows))
+            return total if fits is None else total * fits(rows)
 
         return combine

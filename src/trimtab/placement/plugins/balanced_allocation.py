@@ -35,36 +35,38 @@ class NodeResourcesBalancedAllocation(Plugin):
         if not self.state.kubernetes_version.scores_change_in_balance:
             return after
         before, half = self._balance(requests, math, placed=False), math.number(MAX_SCORE // 2)
-        return lambda rows: half + (half + after(rows) - before(rows)) // 2
+        return lambda rows: half + math.floor((half + after(rows) - before(rows)) / 2)
 
     def _balance(self, requests: Requests, math: Arithmetic, *, placed: bool) -> Formula:
-        (number, smaller, larger, whole), table = math, self.state.resources
-        one, half, top = number(1), number(0.5), number(float(MAX_SCORE))
+        (number, smaller, _, floor, _), table = math, self.state.resources
+        one, half, top = number(1), number(0.5), number(MAX_SCORE)
         parts = [
-            (table.allocatable[resource], table.requested[resource], number(requests.get(resource) * placed))
+            (*table.capacity(resource), table.requested[resource], number(requests.get(resource) * placed))
             for resource in self._resources
             if is_scored(resource, requests)
         ]
 
         def score(rows: Which) -> Any:
-            shares, capacities = [], []
-            for allocatable, requested, asked in parts:
-                capacity = allocatable[rows]
-                shares.append(smaller(requested[rows] + asked, capacity) / larger(capacity, one))
-                capacities.append(capacity)
+            shares = [smaller((requested[rows] + asked) / amounts[rows], one) for amounts, _, requested, asked in parts]
             if len(parts) == 2:
-                deviation = abs(shares[0] - shares[1]) * half * smaller(smaller(*capacities), one)
+                deviation = abs(shares[0] - shares[1]) * half
+                for _, offered, _, _ in parts:
+                    deviation = deviation if offered is None else deviation * offered[rows]
             else:
-                deviation = _deviation(shares, capacities)
-            return whole((1.0 - deviation) * top)
+                counted = [
+                    amounts[rows] > 0 if offered is None else offered[rows] > 0 for amounts, offered, *_ in parts
+                ]
+                deviation = _deviation(shares, counted)
+            return floor((one - deviation) * top)
 
         return score
 
 
-def _deviation(shares: list[Any], capacities: list[Any]) -> Any:
+def _deviation(shares: list[Any], offered: list[Any]) -> Any:
     """The standard deviation of the resources that each node offers. Scores are cut to whole numbers, so the
     order of operations matters: two resources take the short form, as in kube-scheduler."""
-    values, counted = np.array(shares), np.array(capacities) > 0
+    counted = np.array(offered)
+    values = np.array(shares) * counted
     count = np.maximum(counted.sum(axis=0), 1)
     general = np.sqrt((((values - values.sum(axis=0) / count) * counted) ** 2).sum(axis=0) / count)
     half_range = (values.max(axis=0) - np.where(counted, values, 1).min(axis=0)) / 2

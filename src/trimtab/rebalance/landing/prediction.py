@@ -14,7 +14,7 @@ from trimtab.rebalance.landing.late_replacement import worst_case
 from trimtab.rebalance.landing.steering import with_taint
 from trimtab.rebalance.landing.window import NodeOrder, WindowModel, fewest_leaders, surely_good, window_size
 from trimtab.rebalance.plan import Blocked, Cause, Landing
-from trimtab.state.arrays import Ints, Mask, Rows
+from trimtab.state.arrays import Ints, Mask, Rows, span_of
 
 
 class Prediction:
@@ -107,5 +107,5 @@ class Prediction:
 
     def _totals(self, feasible: Mask) -> Ints:
         rows, totals = self._framework.rows_of(feasible), np.zeros(len(feasible), np.int64)
-        totals[rows] = self._framework.totals(self._pod, rows)
+        totals[span_of(rows) or rows] = self._framework.totals(self._pod, rows)
         return totals

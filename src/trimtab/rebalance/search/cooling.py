@@ -34,7 +34,9 @@ class Cooling(NamedTuple):
 class CoolingSearch:
     def __init__(self, layout: Layout, among: Mask, *, scarce: bool) -> None:
         """Unless room is `scarce`, a pod for which some node has room is left to the planner, which saves time."""
-        self.layout, self._chains, self._among, self._scarce = layout, ChainSearch(layout), among, scarce
+        self._layout, self._chains, self._among, self._scarce = layout, ChainSearch(layout), among, scarce
+        self._moved: list[Pod] = []
+        self._version = layout.state.resources.version
         self._budget = _WORK
         self._steps: dict[str, list[Relocation]] = {}
         self._doubted: set[str] = set()
@@ -43,19 +45,36 @@ class CoolingSearch:
         self._has_room: set[str] = set()
         """The pods for which some node has had room since the last move."""
         self._roomy: int | None = None
-        """A node that had room for the last pod, and so most likely has for the next."""
+        """A node that had room for the last pod, and so most likely has for the next. No move since has changed it."""
+
+    @property
+    def layout(self) -> Layout:
+        """It takes in the plan's moves only when it is asked for, since that goes over every node."""
+        if self._moved:
+            self._layout.refresh(self._moved)
+            self._moved = []
+        return self._layout
+
+    @property
+    def has_reserved(self) -> bool:
+        return bool(self._layout.reserved)
 
     def begin_node(self) -> None:
         """A node that can't be cooled must not use up the budget of those after it."""
         self._budget += _WORK_A_NODE
-        self._chains.budget = min(max(self._budget, self.layout.work + _WORK_A_NODE), self.layout.work + _MOST_A_NODE)
+        work = self._layout.work
+        self._chains.budget = min(max(self._budget, work + _WORK_A_NODE), work + _MOST_A_NODE)
         self._steps.clear()
         self._amounts.clear()
         self._reliefs.clear()
         self._has_room.clear()
 
     def moved(self, pods: Sequence[Pod]) -> None:
-        self.layout.refresh(pods)
+        resources = self._layout.state.resources
+        changed, self._version = resources.changed_since(self._version), resources.version
+        if changed is None or self._roomy in changed.tolist():
+            self._roomy = None
+        self._moved += pods
         self._has_room.clear()
         self._steps.clear()
 
@@ -101,10 +120,9 @@ class CoolingSearch:
 
     def reserve(self, pods: Sequence[Pod]) -> None:
         """Keeps room for pods that wait for their turn, or pods that are easier to place would take it."""
-        layout = self.layout
         if not (pods := list(filter(self.steps_for, pods))):
             return
-        with layout.trial():
+        with (layout := self.layout).trial():
             for pod in pods:
                 self._chains.move(layout.slot_of[pod.key], self._among, _MOST_CLEARED)
             layout.reserved += layout.steps
@@ -112,23 +130,22 @@ class CoolingSearch:
         self._has_room.clear()
 
     def _moves(self, pod: Pod) -> float:
-        layout = self.layout
         if pod.key not in self._steps:
             trusted = not (self._scarce or pod.key in self._doubted)
             if trusted and self._finds_room(pod):
                 return 1
-            with layout.trial():
+            with (layout := self.layout).trial():
                 self._chains.move(layout.slot_of[pod.key], self._among, _MOST_CLEARED)
                 self._steps[pod.key] = layout.steps.copy()
         return len(self._steps[pod.key]) or math.inf
 
     def _finds_room(self, pod: Pod) -> bool:
-        layout = self.layout
+        layout = self._layout
         if pod.key in self._has_room:
             return True
         amounts = self._amounts.get(pod.key) or self._amounts.setdefault(pod.key, layout.amounts_of(pod))
         if self._roomy is None or not all(map(le, amounts, layout.room[:, self._roomy].tolist())):
-            rows = np.flatnonzero(layout.has_room(np.array(amounts, float)) & self._among)
+            rows = np.flatnonzero(self.layout.has_room(np.array(amounts, float)) & self._among)
             self._roomy = int(rows[-1]) if len(rows) else None
         if self._roomy is not None:
             self._has_room.add(pod.key)

@@ -115,7 +115,7 @@ class Layout:
     def refresh(self, moved: Sequence[Pod] = ()) -> None:
         """Takes in the moves that the planner has accepted."""
         for index, each in enumerate(self.limits):
-            self.room[index] = each.most - each.utilization.once_gone
+            np.subtract(each.most, each.utilization.once_gone, out=self.room[index])
         for slot, row in self.reserved:
             self.room[:, row] -= self.amounts[:, slot]
         self._departed += moved

@@ -242,14 +242,14 @@ class LowNodeUtilization(Strategy):
             notes.append(f"{why} and stays so: {reasons}{advice}")
 
     def _moves(self, search: CoolingSearch, proposal: Proposal, *, chosen: bool) -> list[Proposal]:
-        layout, pod = search.layout, proposal.pod
+        pod = proposal.pod
         if chosen and (steps := search.steps_for(pod)):
-            return as_proposals(layout, steps, proposal._replace(destinations=self._nodes))
+            return as_proposals(search.layout, steps, proposal._replace(destinations=self._nodes))
         arriving = self.context.landings.replacer.resized(pod)
         room = self._nodes if proposal.destinations is None else proposal.destinations
         for limit in self._limits:
             room = room > limit.overfilled(arriving)  # `& ~` in one pass
-        return [proposal._replace(destinations=room & layout.unreserved(pod) if layout.reserved else room)]
+        return [proposal._replace(destinations=room & search.layout.unreserved(pod) if search.has_reserved else room)]
 
     def _past_node_limit(self, chain: list[Proposal]) -> Pod | None:
         """A pod that `evictionLimits.node` does not let make room."""
