@@ -18,6 +18,7 @@ from tests.support.engine import NOW, PREDICTED, load
 from tests.support.manifests import decode
 from trimtab.config.policy import load_policy
 from trimtab.config.scheduler import DEFAULT_SCHEDULER, default_scheduler_config
+from trimtab.controllers import heap
 from trimtab.objects.pod import Pod
 from trimtab.placement.cycle import plan_pending
 from trimtab.placement.decisions import Binding, Preemption
@@ -39,8 +40,7 @@ def long_lived():
     """As the commands do after their first lists, keeps the collector from walking what is made here."""
     gc.disable()
     yield
-    gc.freeze()
-    gc.enable()
+    heap.settle()
 
 
 def timed(work):
@@ -63,8 +63,8 @@ def require(condition, fault):
         raise click.ClickException(fault)
 
 
-def busy_cluster(nodes, realistic):
-    owners = workloads.replica_sets(nodes, realistic)
+def busy_cluster(nodes, realistic, part=0):
+    owners = workloads.replica_sets(nodes, realistic, part)
     with long_lived():
         parts = (workloads.nodes(nodes), owners, workloads.running(nodes, owners, realistic))
         return ClusterState(decode(manifest) for part in parts for manifest in part)
@@ -150,13 +150,10 @@ class PlanCase:
     def fork_and_plan(self):
         return self.plan(self.state.fork().build())
 
-    def seconds(self, repeats=1):
-        """The mean for a fork and its plan."""
-        total = 0.0
-        for _ in range(repeats):
-            gc.collect()  # or this run pays for freeing the last one's fork
-            total += timed(self.fork_and_plan)[1]
-        return total / repeats
+    def seconds(self):
+        """For a fork and its plan."""
+        gc.collect()  # or this run pays for freeing the last one's fork
+        return timed(self.fork_and_plan)[1]
 
     def times(self):
         """Of the fork, the plan, the first recheck (which builds the live state's indexes) and the others."""
@@ -179,18 +176,24 @@ def measure_plan(case):
     )
 
 
-def measure_growth(small, large):
-    """The runs take turns and last about as long, so that a change in the machine's speed falls on both."""
-    small.fork_and_plan()  # what a process does only once is no part of either
-    seconds = [(small.seconds(repeats=10), large.seconds()) for _ in range(RUNS)]
-    sizes = [(peak_mib(small.fork_and_plan), peak_mib(large.fork_and_plan)) for _ in range(RUNS)]
+def measure_growth(parts, large):
+    """Against the mean of ten small clusters that have the large one's applications between them. One alone is a poor
+    sample: the moves that its plan has to refuse vary eightfold.
+
+    The runs take turns and last about as long, so that a change in the machine's speed falls on both.
+    """
+    for case in (*parts, large):
+        case.fork_and_plan()  # what a process does only once is no part of either
+    seconds = [([each.seconds() for each in parts], large.seconds()) for _ in range(RUNS)]
+    sizes = [([peak_mib(each.fork_and_plan) for each in parts], peak_mib(large.fork_and_plan))]
     click.echo(
-        f"growth from {small.state.nodes.count:,} nodes and {small.moves:,} moves "
-        f"to {large.state.nodes.count:,} and {large.moves:,}, as the median of {RUNS} runs:"
+        f"growth from {parts[0].state.nodes.count:,} nodes and {parts[0].moves:,} moves "
+        f"to {large.state.nodes.count:,} and {large.moves:,}; the time is the median of {RUNS} runs:"
     )
-    for title, unit, pairs in (("time", "s", seconds), ("memory", "MiB", sizes)):
-        before, after = sorted(pairs, key=lambda pair: pair[1] / pair[0])[RUNS // 2]
-        click.echo(f"  {after / before:.1f} times the {title}: {before:.2f} to {after:.2f} {unit}")
+    for title, unit, runs in (("time", "s", seconds), ("memory", "MiB", sizes)):
+        small, after = sorted(runs, key=lambda run: run[1] / sum(run[0]))[len(runs) // 2]
+        before, extremes = statistics.mean(small), f"{after / max(small):.1f} to {after / min(small):.1f}"
+        click.echo(f"  {after / before:.1f} times the {title} ({extremes} for one): {before:.2f} to {after:.2f} {unit}")
 
 
 @click.command(help=__doc__)
@@ -214,7 +217,8 @@ def main(nodes, pods, preemptors, gang, moves, realistic, parts):
     if "plan" in parts:
         measure_plan(PlanCase(state, moves))
     if "growth" in parts:
-        measure_growth(PlanCase(busy_cluster(nodes // 10, realistic), moves // 10), PlanCase(state, moves))
+        small = [PlanCase(busy_cluster(nodes // 10, realistic, part), moves // 10) for part in range(10)]
+        measure_growth(small, PlanCase(state, moves))
     if "preemption" in parts:
         measure_preemption(nodes, preemptors)
     click.echo(f"peak: {resident_mib()} MiB resident")

@@ -50,8 +50,10 @@ def pending(workload, count, classes=300, *, prefix="new", owned=False, **spec):
     yield from pods
 
 
-def replica_sets(node_count, realistic=False):
-    names = (f"app{number}" for number in range(max(1, node_count * PODS_PER_NODE // REPLICAS)))
+def replica_sets(node_count, realistic=False, part=0):
+    """Ten parts have the same applications between them as a cluster of ten times the size."""
+    count = max(1, node_count * PODS_PER_NODE // REPLICAS)
+    names = (f"app{number}" for number in range(part * count, (part + 1) * count))
     made = [_replica_set(name, application(name), REPLICAS) for name in names]
     for each in made if realistic else ():
         realism.add_to_template(each["spec"]["template"], each["metadata"]["name"])
