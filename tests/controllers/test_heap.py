@@ -1,6 +1,8 @@
 import asyncio
 import gc
+import platform
 import weakref
+from pathlib import Path
 
 import pytest
 
@@ -17,14 +19,13 @@ async def reviews(monkeypatch):
     """A function that lets some reviews pass. Every collection counts as too long."""
     monkeypatch.setattr(heap, "_LONGEST_COLLECTION", -1)
     monkeypatch.setattr(heap, "_REVIEW_SECONDS", 0)
-    monkeypatch.setattr(heap, "_MOST_FREEZES", 20)
     thresholds = gc.get_threshold()
     gc.collect()
     task = asyncio.create_task(heap.keep_collections_short())
 
     async def let_pass(count=3):
         for _ in range(count):
-            await asyncio.sleep(0)
+            await asyncio.sleep(0.01)
 
     yield let_pass
     task.cancel()
@@ -55,10 +56,13 @@ async def test_nothing_is_frozen_until_a_temporary_object_has_been_freed(reviews
     assert is_frozen(kept)
 
 
-async def test_a_frozen_cycle_that_is_dropped_is_freed_in_the_end(reviews):
-    cycle = Cycle()
-    await reviews()
-    assert is_frozen(cycle)
-    cycle = weakref.ref(cycle)
-    await reviews(25)
-    assert cycle() is None
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have no such call")
+def test_memory_that_is_freed_between_blocks_in_use_is_given_back():
+    def resident_pages():
+        return int(Path("/proc/self/statm").read_text().split()[1])
+
+    blocks = [b"x" * (64_000 + number) for number in range(1000)]
+    del blocks[::2]
+    before = resident_pages()
+    heap.trim()
+    assert before - resident_pages() > 5000

@@ -1,6 +1,7 @@
-"""Keeps garbage collections short. Each holds the GIL, and so the event loop, whichever thread sets it off."""
+"""Keeps garbage collections short, since each holds the GIL and so the event loop, and gives free memory back."""
 
 import asyncio
+import ctypes
 import gc
 import time
 from weakref import WeakSet
@@ -11,9 +12,8 @@ _OLDER_THRESHOLDS = (1, 50)
 """A collection of the middle generation then walks 20,000 objects, and full ones are no more frequent."""
 _LONGEST_COLLECTION = 0.02
 _REVIEW_SECONDS = 5.0
-_MOST_FREEZES = 1000
-"""Each may catch a request whose error later makes a cycle. So many take hours at least, and leave some megabytes."""
 
+_C_LIBRARY = ctypes.CDLL(None)
 _temporary: WeakSet[object] = WeakSet()
 
 
@@ -32,17 +32,19 @@ def mark_temporary(obj: object) -> None:
 async def keep_collections_short() -> None:
     """Until cancelled. As workloads come and go, new objects take the place of those that were frozen at the start."""
     gc.set_threshold(_OBJECTS_PER_COLLECTION, *_OLDER_THRESHOLDS)
-    freezes = 0
     while True:
         await asyncio.sleep(_REVIEW_SECONDS)
         if _temporary:
             continue
-        if freezes == _MOST_FREEZES:
-            freezes = 0
-            gc.unfreeze()
         if _timed_collection() > _LONGEST_COLLECTION:
-            freezes += 1
-            gc.freeze()
+            gc.freeze()  # for good: a few cycles, such as a failing request's, cost less than to walk it all again
+        await asyncio.to_thread(trim)
+
+
+def trim() -> None:
+    """glibc keeps freed pages that lie between used ones, and large buffers that come and go leave ever more."""
+    if malloc_trim := getattr(_C_LIBRARY, "malloc_trim", None):
+        malloc_trim(0)
 
 
 def _timed_collection() -> float:

@@ -124,6 +124,7 @@ class DeschedulingLoop:
                 next_at = self._clock.monotonic() + (self._options.interval or math.inf)
                 with _logging_failure(), self._observer.cycle():
                     await self._cycle()
+                await asyncio.to_thread(heap.trim)
                 if not self._options.interval:
                     log.info("there will be no more descheduling cycles, as --descheduling-interval is not set")
                 await self._driver.follow(next_at - self._clock.monotonic())
@@ -214,7 +215,7 @@ class DeschedulingLoop:
         on_accepted: OnAccepted,
     ) -> EvictionPlan:
         """Runs in a thread, so it must touch nothing that the event loop changes."""
-        heap.mark_temporary(state := fork.build())
+        state = fork.build()
         for pod in leaving:
             state.put(pod.stopping())
         scheduler = Scheduler(state, self._config, load_targets(policy) if mode.own_schedulers else None)
