@@ -67,6 +67,23 @@ async def test_events_yield_to_work_but_do_not_starve(cluster, api):
         await until(lambda: len(written(cluster)) == 200)
 
 
+async def test_events_wait_out_a_burst_of_work(cluster, api):
+    async with EventRecorder(api, "trimtab") as recorder:
+        api.clock.stop()
+        recorder.yield_to_work()
+        recorder.record(decode(pod("p")), "Scheduled", "Binding", "bound")
+        await asyncio.sleep(0.05)
+        for _ in range(3):
+            api.clock.advance(0.5)
+            for _ in range(100):
+                recorder.yield_to_work()
+            await asyncio.sleep(0.1)
+        assert written(cluster) == []
+        api.clock.advance(0.5)
+        recorder.yield_to_work()
+        await until(lambda: written(cluster))
+
+
 async def test_refused_and_surplus_events_are_dropped_with_one_warning(cluster, monkeypatch, caplog):
     monkeypatch.setattr(events, "MOST_WAITING", 3)
     async with ApiClient(load_connection(cluster.kubeconfig_with())) as api, EventRecorder(api, "trimtab") as recorder:

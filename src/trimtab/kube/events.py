@@ -27,6 +27,8 @@ _WRITERS = 8
 _MOST_REMEMBERED = 10_000
 _QUIET_SECONDS = 0.2
 _THROTTLE_SECONDS = 0.4  # for each writer, so 20 events a second in all
+_BURST = 50
+"""After more calls of `yield_to_work` within one such wait, a writer waits again: its event would slow the work."""
 _CLOSING_SECONDS = 2.0
 _WARNING_SECONDS = 60.0
 _NOTE_BYTES, _NAME_LENGTH, _FIELD_LENGTH = 1024, 253, 128
@@ -72,7 +74,7 @@ class EventRecorder:
         self._repeated: dict[_Event, _Series] = {}  # of those, the ones that have happened again since
         self._work, self._idle = asyncio.Event(), asyncio.Event()
         self._idle.set()
-        self._writing = self._flushing = self._last_ns = 0
+        self._writing = self._flushing = self._last_ns = self._yields = 0
         self._yield_until = self._warn_at = 0.0
 
     async def __aenter__(self) -> Self:
@@ -119,6 +121,7 @@ class EventRecorder:
     def yield_to_work(self) -> None:
         """Call at each binding or eviction. Events are throttled until the calls stop, or one has waited a minute."""
         self._yield_until = self._clock.monotonic() + _QUIET_SECONDS
+        self._yields += 1
 
     async def flush(self, timeout: float) -> bool:
         """Write all that is held back, at full speed. Whether that was done in time."""
@@ -165,7 +168,10 @@ class EventRecorder:
         while True:
             await self._work.wait()
             if self._yielding():
+                before = self._yields
                 await self._clock.sleep(_THROTTLE_SECONDS)
+                if self._yields - before > _BURST and self._yielding():
+                    continue
             if self._waiting:
                 await self._write_oldest()
             if not self._waiting:

@@ -27,9 +27,12 @@ from trimtab.placement.plugins.volume_binding import VolumeBinding, VolumeBindin
 
 log = logging.getLogger(__name__)
 
-MOST_IN_FLIGHT = 64
-_RESUME_AT = 48
-"""Placing goes on in batches, which is cheaper than one pod for each binding that ends."""
+MOST_AHEAD = 192
+_RESUME_AT = 64
+"""Placing goes on in batches, which is far cheaper than one pod for each binding that ends."""
+MOST_IN_FLIGHT = 32
+"""Each takes a connection, whose TLS handshake costs as much as ten bindings."""
+_MOST_FOR_EXTENDERS = 64
 
 Done = Callable[[str | None], None]
 """Gets None once the pod is bound, and otherwise why it is not. By then all that was assumed is released."""
@@ -62,7 +65,7 @@ class Binder:
         """By pod UID, what a dry run would have written. No event from the server will take its place."""
         self.devices = DeviceClaims(handle.api, handle.cache)
         self._busy = 0
-        self._extender_slots = asyncio.Semaphore(MOST_IN_FLIGHT)
+        self._slots, self._extender_slots = asyncio.Semaphore(MOST_IN_FLIGHT), asyncio.Semaphore(_MOST_FOR_EXTENDERS)
         self.has_room = asyncio.Event()
         """Clear while the API server has enough to do. Pods that wait for a driver or an extender don't count."""
         self.has_room.set()
@@ -187,7 +190,7 @@ class Binder:
     def _set_busy(self, cycle: _BindingCycle, busy: bool) -> None:
         self._busy += busy - cycle.busy
         cycle.busy = busy
-        if self._busy >= MOST_IN_FLIGHT:
+        if self._busy >= MOST_AHEAD:
             self.has_room.clear()
         elif self._busy <= _RESUME_AT:
             self.has_room.set()
@@ -213,7 +216,8 @@ class Binder:
     async def _send(self, cycle: _BindingCycle) -> None:
         extender = None if self._api.dry_run else self._extenders.binder_of(cycle.binding.pod)
         if extender is None:
-            await self._bind(cycle, None)
+            async with self._slots:
+                await self._bind(cycle, None)
             return
         with self._idle(cycle):  # a slow extender must not hold up the pods that it does not bind
             async with self._extender_slots:

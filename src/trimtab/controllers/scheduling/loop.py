@@ -26,7 +26,9 @@ from trimtab.placement.scheduler import Scheduler
 
 FINISH_SECONDS = 10.0
 """How long bindings in flight get once the loop is cancelled."""
-_SLICE_SECONDS = 0.01
+_SLICE_SECONDS = 0.002
+"""No binding is sent within one, and the API server soon has nothing to do."""
+_SLOW_SECONDS = 0.01
 
 
 class SchedulingLoop:
@@ -103,7 +105,7 @@ class SchedulingLoop:
                         await post_filter.run(turn, pod)
                 except PluginError as error:
                     self._attempts.give_up(turn, Pending(pod, str(error), reason=SCHEDULER_ERROR), 0.0)
-                if (took := self._clock.monotonic() - now) > _SLICE_SECONDS:
+                if (took := self._clock.monotonic() - now) > _SLOW_SECONDS:
                     self.queue.charge(entry, took)
 
     def _take_gang(self, turn: Turn, gang: Gang) -> None:

@@ -153,8 +153,9 @@ class SchedulingQueue:
             self._used[namespace] = used
             return
         heap = self._active[entry.extended]
-        waiting = sorted(item for item in heap if item[1] == item[2].sequence)
+        waiting = [item for item in heap if item[1] == item[2].sequence]
         if any(_namespace_of(other) != namespace for *_, other in waiting):
+            waiting.sort()
             for *_, other in waiting:
                 if _namespace_of(other) == namespace:
                     self._put_last(other)
