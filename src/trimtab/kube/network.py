@@ -11,7 +11,10 @@ import aiohttp
 from yarl import URL
 
 from trimtab.errors import InputError
-from trimtab.kube.http.connection import NotHttpError
+
+
+class NotHttpError(OSError):
+    pass
 
 
 def parse_url(text: str, what: str, default_scheme: str = "https") -> URL:

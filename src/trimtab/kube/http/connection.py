@@ -7,11 +7,9 @@ from typing import Any, cast
 
 import httptools
 
+from trimtab.kube.network import NotHttpError
+
 _MOST_BUFFERED = 1 << 20
-
-
-class NotHttpError(OSError):
-    pass
 
 
 class HttpConnection(asyncio.Protocol):
