@@ -1,3 +1,4 @@
+import asyncio
 import math
 
 from aiohttp import web
@@ -16,8 +17,9 @@ from tests.support.scheduling import (
     scheduling,
     terminating,
 )
-from tests.support.storage import claim, storage_class, using
+from tests.support.storage import bound, claim, storage_class, using
 from tests.support.waiting import until
+from trimtab.controllers.scheduling import binder
 from trimtab.kube.auth.kubeconfig import load_connection
 from trimtab.kube.client import ApiClient
 from trimtab.placement.framework import registry
@@ -182,3 +184,18 @@ async def test_an_extender_has_its_say_on_every_member(cluster, api):
             assert (await refusal_of(cluster, "large-0")).endswith("there is room for 2.")
             cluster.create(*gang("small", 2, extra=ONE_GPU))
             assert {await node_of(cluster, f"small-{n}") for n in range(2)} == {"n1", "n2"}
+
+
+async def test_a_stop_lets_the_members_that_are_queued_for_binding_follow_the_others(
+    cluster, proxy, proxied_api, monkeypatch
+):
+    monkeypatch.setattr(binder, "MOST_IN_FLIGHT", 1)
+    cluster.create(node("n1"), *bound("data", mode="ReadWriteMany"), *gang("g", 3, volumes=using("data")))
+    answer = proxy.hold("POST", "/binding")
+    async with scheduling(proxied_api) as running:
+        await until(lambda: proxy.count("POST", "/binding"))
+        running.task.cancel()
+        await asyncio.sleep(0.1)
+        answer.set()
+        await asyncio.wait([running.task])
+    assert len(placed(cluster)) == 3

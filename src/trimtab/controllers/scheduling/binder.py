@@ -53,6 +53,8 @@ class _BindingCycle:
     sent: bool = False
     """From then on it can't be cancelled."""
     busy: bool = False
+    queued: bool = False
+    """It waits only for its turn to be sent."""
 
 
 class Binder:
@@ -91,7 +93,8 @@ class Binder:
         return True
 
     def cancel_waiting(self, why: str) -> None:
-        for cycle in [cycle for cycle in self._cycles.values() if cycle.binding.pod.claim_keys]:
+        """Not those that are queued: the rest of their gang may be bound already."""
+        for cycle in [each for each in self._cycles.values() if each.binding.pod.claim_keys and not each.queued]:
             self.cancel(cycle.binding.pod, why)
 
     def release_dry_run(self, pod: Pod) -> list[tuple[KubeObject, KubeObject | None]]:
@@ -216,7 +219,9 @@ class Binder:
     async def _send(self, cycle: _BindingCycle) -> None:
         extender = None if self._api.dry_run else self._extenders.binder_of(cycle.binding.pod)
         if extender is None:
+            cycle.queued = True
             async with self._slots:
+                cycle.queued = False
                 await self._bind(cycle, None)
             return
         with self._idle(cycle):  # a slow extender must not hold up the pods that it does not bind
