@@ -180,7 +180,11 @@ async def test_tls_is_verified_unless_turned_off(cluster, monkeypatch):
         async with client_for(cluster, user, **settings) as api:
             with pytest.raises(UnreachableError, match="certificate is not trusted"):
                 await api.get(NODES)
-    for settings in ({"certificate-authority": "", "insecure-skip-tls-verify": True}, {"tls-server-name": SERVER_NAME}):
+    for settings in (
+        {"certificate-authority": "", "insecure-skip-tls-verify": True},
+        {"tls-server-name": SERVER_NAME},
+        {"tls-server-name": f"{SERVER_NAME}."},
+    ):
         async with client_for(cluster, user, **settings) as api:
             assert (await identity(api))["username"] == "admin"
 

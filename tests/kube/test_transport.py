@@ -1,9 +1,11 @@
 """What proxies and load balancers do to HTTP, and the API server never does."""
 
 import asyncio
+import gc
 import gzip
 import random
-from contextlib import asynccontextmanager
+import weakref
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 import uvloop
@@ -119,6 +121,20 @@ async def test_a_broken_answer_is_an_error_whose_request_may_have_landed(script,
         assert caught.value.sent
         assert await transport.exchange(GET) == b"{}"
     assert len(server.heads) == 2
+
+
+async def test_a_connection_that_has_failed_is_freed_without_the_garbage_collector():
+    async with talking_to([answer()], [chunked(b"1"), CLOSE]) as (transport, _):
+        await transport.exchange(GET)
+        connection = weakref.ref(transport._pool._idle[0])
+        gc.disable()
+        try:
+            with suppress(UnreachableError):
+                await transport.exchange(GET)
+            await asyncio.sleep(0.01)
+            assert connection() is None
+        finally:
+            gc.enable()
 
 
 async def test_the_answer_to_a_cancelled_request_does_not_reach_the_next():

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import AsyncGenerator
+from copy import copy
 from typing import Any, cast
 
 import httptools
@@ -98,7 +99,7 @@ class HttpConnection(asyncio.Protocol):
 
     def _more(self) -> asyncio.Future[None]:
         if self._error:
-            raise self._error
+            raise copy(self._error)  # or its traceback would make a cycle, which the frozen heap never frees
         if self._buffered >= _MOST_BUFFERED:
             self._resume()
         self._waiter = self._loop.create_future()
@@ -124,7 +125,7 @@ class HttpConnection(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         ends_by_closing = self.status and not (self.header("Content-Length") or self.header("Transfer-Encoding"))
         self._complete = self._complete or bool(ends_by_closing and not (error or self._error))
-        self._error = self._error or (error if isinstance(error, OSError) else ConnectionError())
+        self._error = self._error or (copy(error) if isinstance(error, OSError) else ConnectionError())
         self._parser = None  # it refers back to this
         if self._timer:
             self._timer.cancel()

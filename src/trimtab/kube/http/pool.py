@@ -26,7 +26,7 @@ class ConnectionPool:
 
     def __init__(self, server: URL, proxy: URL | None, tls: ssl.SSLContext, tls_server_name: str | None) -> None:
         self._server, self._proxy, self._tls = server, proxy, tls
-        self._tls_server_name = tls_server_name or server.raw_host
+        self._tls_server_name = _as_in_certificates(tls_server_name or server.raw_host)
         self._idle: deque[HttpConnection] = deque()
         self._closed = False
 
@@ -63,7 +63,7 @@ class ConnectionPool:
         except (OSError, UnicodeError) as error:  # the latter for a host name with an empty or overlong label
             raise NotConnectedError(describe_failure(error)) from None
 
-    async def _dial(self, url: URL, tls_name: str | None) -> HttpConnection:
+    async def _dial(self, url: URL, tls_name: str) -> HttpConnection:
         loop = asyncio.get_running_loop()
         addresses = await loop.getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
         sock = await start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
@@ -72,7 +72,7 @@ class ConnectionPool:
 
     async def _by_proxy(self, proxy: URL) -> HttpConnection:
         try:
-            connection = await self._dial(proxy, proxy.raw_host)
+            connection = await self._dial(proxy, _as_in_certificates(proxy.raw_host))
         except OSError as error:
             cause = describe_failure(error)
             raise NotConnectedError(f"no connection to the proxy {proxy.host}:{proxy.port} ({cause})") from None
@@ -98,6 +98,10 @@ class ConnectionPool:
         to_proxy.connection_lost(None)  # its transport has gone to the new one
         connection.connection_made(secured)
         return connection
+
+
+def _as_in_certificates(host: str | None) -> str:
+    return (host or "").rstrip(".")
 
 
 def proxy_headers(proxy: URL) -> list[tuple[str, str]]:
