@@ -38,7 +38,7 @@ class _ByResource(dict[str, Ints]):
         self.update({resource: grown(amounts, size) for resource, amounts in self.items()})
 
 
-class Capacity(NamedTuple):
+class NodeCapacity(NamedTuple):
     """What nodes offer of one resource, as scores divide by it. NumPy divides floats five times as fast as integers,
     and a whole percentage comes out the same up to 90 TB."""
 
@@ -60,7 +60,7 @@ class ResourceTable:
         """Rises whenever formulas over these arrays must be made anew."""
         self._journal = np.zeros(_JOURNAL_LENGTH, np.intp)
         self._node_rows: set[int] = set()
-        self._capacities: dict[str, Capacity] = {}
+        self._capacities: dict[str, NodeCapacity] = {}
 
     @property
     def size(self) -> int:
@@ -82,12 +82,12 @@ class ResourceTable:
         self._capacities.clear()
         self.generation += 1
 
-    def capacity(self, resource: str) -> Capacity:
+    def capacity(self, resource: str) -> NodeCapacity:
         if resource not in self._capacities:
             amounts = self.allocatable[resource]
             everywhere = np.count_nonzero(amounts) == len(self._node_rows)
             offered = None if everywhere else (amounts > 0).astype(np.float64)
-            self._capacities[resource] = Capacity(np.maximum(amounts, 1.0), offered)
+            self._capacities[resource] = NodeCapacity(np.maximum(amounts, 1.0), offered)
         return self._capacities[resource]
 
     def copy(self) -> "ResourceTable":
