@@ -109,9 +109,17 @@ async def test_the_hot_streaks_are_kept_until_the_plan_has_new_ones(cluster, sta
     assert stored_history(cluster).hot_streaks == {}
 
 
-@pytest.mark.parametrize("change", [{"surge": True}, {"steer": "binding"}, {"classic": True}])
-async def test_a_mode_that_needs_the_whole_plan_waits_for_it(cluster, proxy, start_loop, stall, change):
-    loop, _ = await start_loop(write_policy(cluster.folder, BY_TAINTS), mode=replace(HELD, **change))
+@pytest.mark.parametrize(
+    ("change", "strategies"),
+    [
+        ({"surge": True}, {}),
+        ({"steer": "binding"}, {}),
+        ({"classic": True}, {}),
+        ({}, {"HighNodeUtilization": {"thresholds": {"cpu": 20}}}),
+    ],
+)
+async def test_what_needs_the_whole_plan_waits_for_it(cluster, proxy, start_loop, stall, change, strategies):
+    loop, _ = await start_loop(write_policy(cluster.folder, BY_TAINTS | strategies), mode=replace(HELD, **change))
     cycle = asyncio.create_task(loop.run_once())
     await until(stall.reached.is_set)
 

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable
 
 from trimtab.backoff import backoff_delay
+from trimtab.config.policy import Policy
 from trimtab.controllers.descheduling.driver import Driver
 from trimtab.rebalance.plan import Blocked, Cause, Eviction, EvictionPlan, Mode
 from trimtab.rebalance.recheck import Recheck
@@ -14,10 +15,14 @@ FIRST_SECONDS, _LONGEST_SECONDS = 0.25, 4.0
 _LONGEST_PAUSE_SECONDS = 0.1
 
 
-def may_begin_early(mode: Mode) -> bool:
-    """A surge keeps clear of the whole plan's destinations, and a plan is made again if no binding hold can be had.
-    Under `--classic` the landings are worked out last."""
-    return not (mode.surge or mode.steer == "binding" or mode.classic)
+def may_begin_early(policy: Policy, mode: Mode) -> bool:
+    needs_whole_plan = (
+        mode.surge  # a surge keeps clear of every destination
+        or mode.steer == "binding"  # the plan is made again if no hold can be had
+        or mode.classic  # the landings are worked out last
+        or policy.consolidates  # a node is tainted once it is emptied, and which are to be is known last
+    )
+    return not needs_whole_plan
 
 
 class Handover:

@@ -192,7 +192,7 @@ class DeschedulingLoop:
             await self._driver.catch_up()
         fork, leaving = self._cache.state.fork(), self._background.pods()
         heap.mark_temporary(fork.contents)
-        on_accepted = handover.accept if may_begin_early(mode) and not self._dry_run else lambda _: None
+        on_accepted = handover.accept if may_begin_early(policy, mode) and not self._dry_run else lambda _: None
         planning = asyncio.to_thread(
             self._plan_on, fork, leaving, mode, policy, usage, self._executor.history, on_accepted
         )

@@ -185,7 +185,7 @@ class Sweep(NamedTuple):
 
 
 class PlanGrew(NamedTuple):
-    """The plan that is being carried out, with more moves after those that it had."""
+    """The plan that is being carried out, with more moves after those that it had. It must free no node."""
 
     plan: EvictionPlan
 

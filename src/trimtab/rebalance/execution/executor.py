@@ -43,7 +43,7 @@ class Executor:
         self._rooms = RoomKeeper(scheduler, self._tracker, self._outbox)
         self._surges = Surges(scheduler, self._tracker, self._outbox, name, self._may_go)
         self._emptied = EmptiedNodes(scheduler, self._outbox)
-        self._now, self._started_at, self._saved_at = 0.0, 0.0, -math.inf
+        self._now, self._saved_at = 0.0, -math.inf
         self._saved_ahead: dict[MoveId, Move] = {}
         self._awaiting_eviction: dict[MoveId, float] = {}
         """The moves whose pod is not yet seen to go, and when each is given up on."""
@@ -103,12 +103,11 @@ class Executor:
         self._rooms.new_plan()
         settle_at, self._queue = self._queue.taints_settle_at, MoveQueue(self._state, self._tracker)
         self._queue.taints_settle_at, self._recheck, self._saved_ahead = settle_at, recheck, {}
-        self._started_at = self._now
+        self._emptied.start(plan, self._now)
         self._take(plan)
 
     def _take(self, plan: EvictionPlan) -> None:
         self._queue.extend(plan.evictions)
-        self._emptied.start(plan, self._started_at)
         if plan.is_whole:
             self._tracker.without_moves = replace(self._tracker.without_moves, hot_streaks=plan.hot_streaks)
 
