@@ -1,7 +1,7 @@
 """Per-node results that depend on each node's own resources, redone only where those changed."""
 
 from collections.abc import Callable, Hashable
-from functools import partial
+from operator import attrgetter, methodcaller
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -22,19 +22,35 @@ Formula = Callable[[Which], Any]
 class Arithmetic(NamedTuple):
     """Lets one formula serve a single row and many rows, each at its own best speed."""
 
-    number: Callable[[float], Any]
-    """Makes a constant, as a float."""
+    column: Callable[[NDArray[Any]], Any]
+    """Prepares an array to be indexed."""
+    constant: Callable[[float], Any]
+    real: Callable[[Any], Any]
+    """Turns an integer into a float, which is quicker than to mix the two."""
+    integer: Callable[[Any], Any]
     smaller: Callable[[Any, Any], Any]
     larger: Callable[[Any, Any], Any]
     floor: Callable[[Any], Any]
     """For what is not negative."""
-    integer: Callable[[Any], Any]
-    """For a whole number that is to be an index."""
 
 
-_SINGLY = Arithmetic(float, lambda a, b: a if a < b else b, lambda a, b: a if a > b else b, int, int)
+_SINGLY = Arithmetic(
+    column=attrgetter("data"),  # which gives Python's own numbers
+    constant=lambda a: a,
+    real=float,
+    integer=int,
+    smaller=lambda a, b: a if a < b else b,
+    larger=lambda a, b: a if a > b else b,
+    floor=int,
+)
 _TOGETHER = Arithmetic(
-    partial(np.array, dtype=float), np.minimum, np.maximum, np.floor, partial(np.asarray, dtype=np.intp)
+    column=lambda array: array,
+    constant=np.array,
+    real=methodcaller("astype", np.float64),
+    integer=methodcaller("astype", np.intp),
+    smaller=np.minimum,
+    larger=np.maximum,
+    floor=np.floor,
 )
 
 

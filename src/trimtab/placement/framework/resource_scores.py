@@ -46,13 +46,13 @@ class ResourceScores:
 
     def _formula(self, key: tuple[Requests, Requests], math: Arithmetic) -> Formula:
         checked, requests = key
-        fits = self._fit.fit_formula(checked) if self._fit else None
+        fits = self._fit.fit_formula(checked, math) if self._fit else None
         terms = [
-            (plugin.score_formula(requests, math), None if weight == 1 else math.number(weight))
+            (plugin.score_formula(requests, math), None if weight == 1 else math.constant(float(weight)))
             for plugin, weight in self._scorers
             if plugin.applies_to(requests)
         ]
-        one = math.number(1)
+        one = math.constant(1.0)
 
         def combine(rows: Which) -> Any:
             total = one

@@ -34,20 +34,21 @@ class NodeResourcesBalancedAllocation(Plugin):
         after = self._balance(requests, math, placed=True)
         if not self.state.kubernetes_version.scores_change_in_balance:
             return after
-        before, half = self._balance(requests, math, placed=False), math.number(MAX_SCORE // 2)
+        before, half = self._balance(requests, math, placed=False), math.constant(MAX_SCORE / 2)
         return lambda rows: half + math.floor((half + after(rows) - before(rows)) / 2)
 
     def _balance(self, requests: Requests, math: Arithmetic, *, placed: bool) -> Formula:
-        (number, smaller, _, floor, _), table = math, self.state.resources
-        one, half, top = number(1), number(0.5), number(MAX_SCORE)
+        table, real, smaller, floor = self.state.resources, math.real, math.smaller, math.floor
+        one, half, top = map(math.constant, (1.0, 0.5, float(MAX_SCORE)))
         parts = [
-            (*table.capacity(resource), table.requested[resource], number(requests.get(resource) * placed))
+            (math.column(amounts), offered, math.column(table.requested[resource]), math.constant(asked))
             for resource in self._resources
             if is_scored(resource, requests)
+            for (amounts, offered), asked in [(table.capacity(resource), requests.get(resource) * placed)]
         ]
 
         def score(rows: Which) -> Any:
-            shares = [smaller((requested[rows] + asked) / amounts[rows], one) for amounts, _, requested, asked in parts]
+            shares = [smaller(real(held[rows] + asked) / amounts[rows], one) for amounts, _, held, asked in parts]
             if len(parts) == 2:
                 deviation = abs(shares[0] - shares[1]) * half
                 for _, offered, _, _ in parts:

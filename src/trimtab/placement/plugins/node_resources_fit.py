@@ -40,7 +40,7 @@ class NodeResourcesFit(Plugin):
         self._args, self._strategy = args, args.scoring_strategy
         ratio = self._strategy.requested_to_capacity_ratio
         self._curve = curve_of(ratio.shape) if ratio and self._strategy.type == "RequestedToCapacityRatio" else None
-        self._fits: RowCache[Requests] = RowCache(state.resources, lambda requests, _: self.fit_formula(requests), bool)
+        self._fits = RowCache(state.resources, self.fit_formula, bool)
         self._scores = RowCache(state.resources, self.score_formula, np.int8)
 
     def needs(self, requests: Requests) -> list[tuple[str, int]]:
@@ -90,9 +90,12 @@ class NodeResourcesFit(Plugin):
     def applies_to(self, requests: Requests) -> bool:
         return True
 
-    def fit_formula(self, requests: Requests) -> Formula:
-        table = self.state.resources
-        needs = [(table.allocatable[name], table.requested[name], n) for name, n in self.needs(requests)]
+    def fit_formula(self, requests: Requests, math: Arithmetic) -> Formula:
+        table, column = self.state.resources, math.column
+        needs = [
+            (column(table.allocatable[name]), column(table.requested[name]), math.constant(amount))
+            for name, amount in self.needs(requests)
+        ]
 
         def fits(rows: Which) -> Any:
             all_fit = None
@@ -104,12 +107,13 @@ class NodeResourcesFit(Plugin):
         return fits
 
     def score_formula(self, requests: Requests, math: Arithmetic) -> Formula:
-        (number, smaller, larger, floor, integer), curve = math, self._curve
-        counts_free, one, top = self._strategy.type == "LeastAllocated", number(1), number(MAX_SCORE)
+        (column, constant, real, integer, smaller, larger, floor), curve = math, self._curve
+        counts_free, one, top = self._strategy.type == "LeastAllocated", constant(1.0), constant(float(MAX_SCORE))
         parts = [
-            (*self.state.resources.capacity(resource.name), held, number(asked), resource.weight)
+            (column(amounts), offered, column(held), constant(asked), resource.weight)
             for resource in self._strategy.resources
             if is_scored(resource.name, requests)
+            for amounts, offered in [self.state.resources.capacity(resource.name)]
             for held, asked in [self._taken(resource.name, requests)]
         ]
         if not parts:
@@ -117,10 +121,10 @@ class NodeResourcesFit(Plugin):
 
         def score(rows: Which) -> Any:
             total: Any = None
-            weights: Any = 0
+            weights: Any = 0.0
             for amounts, offered, held, asked, weight in parts:
                 capacity, counts = amounts[rows], 1 if offered is None else offered[rows]
-                taken = smaller(held[rows] + asked, capacity)
+                taken = smaller(real(held[rows] + asked), capacity)
                 points = floor((capacity - taken if counts_free else taken) * top / capacity)
                 if curve is not None:
                     points = curve[integer(points)] * counts
@@ -130,7 +134,7 @@ class NodeResourcesFit(Plugin):
                 if weight != 1:
                     points, counts = points * weight, counts * weight
                 total, weights = points if total is None else total + points, weights + counts
-            mean = total / (weights if isinstance(weights, int) and weights else larger(weights, one))
+            mean = total / (weights if type(weights) is float and weights else larger(weights, one))
             return floor(mean if curve is None else mean + 0.5)
 
         return score
