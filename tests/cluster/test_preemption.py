@@ -17,6 +17,7 @@ from tests.support.scheduling import (
 )
 from tests.support.waiting import until
 from trimtab.controllers.cache import ClusterCache
+from trimtab.controllers.scheduling import binder
 
 
 @pytest.fixture(autouse=True)
@@ -105,6 +106,22 @@ async def test_a_victim_that_is_spared_after_it_was_marked_is_no_disruption_targ
         marking.set()
         await until(lambda: is_unmarked(cluster, "victim"))
     assert (terminating(cluster), proxy.count("DELETE", "/pods/victim")) == (set(), 0)
+
+
+async def test_of_two_victims_the_one_whose_binding_is_still_queued_is_not_deleted(
+    cluster, proxy, proxied_api, monkeypatch
+):
+    monkeypatch.setattr(binder, "MOST_IN_FLIGHT", 1)
+    cluster.create(node("n1"), pod("a-sent", 5), pod("b-queued", 5))
+    answer = proxy.hold("POST", "/binding")
+    async with scheduling(proxied_api):
+        await until(lambda: proxy.count("POST", "/binding"))
+        cluster.create(ranked("urgent", 10, 100))
+        await until(lambda: nomination(cluster, "urgent"))
+        assert terminating(cluster) == set()
+        answer.set()
+        assert await until(lambda: terminating(cluster)) == {"a-sent"}
+    assert proxy.count("POST", "/b-queued/binding") == 0
 
 
 async def test_a_victim_that_may_not_be_deleted_is_no_disruption_target(cluster, proxy, proxied_api):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -42,7 +43,7 @@ class _NotBound(TrimtabError):
     pass
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _BindingCycle:
     binding: Binding
     done: Done
@@ -50,6 +51,9 @@ class _BindingCycle:
     devices: BindingClaims | None
     barrier: PermitBarrier | None
     task: asyncio.Task[None] | None = None
+    """Only for one that has more to do than to be sent."""
+    ended: asyncio.Event | None = None
+    """Made when it is first waited for."""
     sent: bool = False
     """From then on it can't be cancelled."""
     busy: bool = False
@@ -66,7 +70,8 @@ class Binder:
         self._dry_run_claims: dict[str, list[Claim]] = {}
         """By pod UID, what a dry run would have written. No event from the server will take its place."""
         self.devices = DeviceClaims(handle.api, handle.cache)
-        self._busy = 0
+        self._busy = self._senders = 0
+        self._plain: deque[_BindingCycle] = deque()
         self._slots, self._extender_slots = asyncio.Semaphore(MOST_IN_FLIGHT), asyncio.Semaphore(_MOST_FOR_EXTENDERS)
         self.has_room = asyncio.Event()
         """Clear while the API server has enough to do. Pods that wait for a driver or an extender don't count."""
@@ -81,14 +86,24 @@ class Binder:
         cycle = _BindingCycle(binding, done, volumes, self.devices.open(binding), barrier)
         self._cycles[binding.pod.uid] = cycle
         self._set_busy(cycle, True)
-        cycle.task = self._background.start(self._run(cycle))
+        pod = binding.pod
+        if binding.claims or pod.spec.volumes or cycle.devices or barrier or self._extenders.binder_of(pod):
+            cycle.task = self._background.start(self._run(cycle))
+            return
+        self._plain.append(cycle)
+        if self._senders < MOST_IN_FLIGHT:
+            self._senders += 1
+            self._background.start(self._send_plain())
 
     def cancel(self, pod: Pod, why: str) -> bool:
         """Whether the pod was being bound, and now will not be."""
         cycle = self._cycles.get(pod.uid)
-        if cycle is None or cycle.task is None or cycle.sent:
+        if cycle is None or cycle.sent:
             return False
-        cycle.task.cancel()
+        if cycle.task:
+            cycle.task.cancel()
+        else:
+            self._plain.remove(cycle)
         self._end(cycle, why)
         return True
 
@@ -109,10 +124,20 @@ class Binder:
 
     async def wait_until_bound(self, pod: Pod) -> bool:
         """Waits for a binding that is under way. Whether the pod is bound in the end."""
-        if (cycle := self._cycles.get(pod.uid)) and cycle.task:
-            await asyncio.wait([cycle.task])
+        if cycle := self._cycles.get(pod.uid):
+            cycle.ended = cycle.ended or asyncio.Event()
+            await cycle.ended.wait()
         current = self._cache.state.pods.get(pod.key)
         return current is not None and (current.uid, current.node_name) == (pod.uid, pod.node_name)
+
+    async def _send_plain(self) -> None:
+        """One after another, which costs less than a task for each."""
+        try:
+            while self._plain:
+                (cycle := self._plain.popleft()).sent = True
+                await self._run(cycle)
+        finally:
+            self._senders -= 1
 
     async def _run(self, cycle: _BindingCycle) -> None:
         binding = cycle.binding
@@ -135,6 +160,8 @@ class Binder:
     def _end(self, cycle: _BindingCycle, failure: str | None) -> None:
         del self._cycles[cycle.binding.pod.uid]
         self._set_busy(cycle, False)
+        if cycle.ended:
+            cycle.ended.set()
         if failure is not None:
             for claim in cycle.unwritten:
                 self._cache.forget(claim.after)
