@@ -14,7 +14,7 @@ from tests.support.descheduling import (
     taint_n1_under,
     write_policy,
 )
-from tests.support.engine import HELD
+from tests.support.engine import HELD, PREDICTED
 from tests.support.waiting import until
 from trimtab.controllers.descheduling import handover
 from trimtab.controllers.descheduling import loop as loop_module
@@ -53,7 +53,7 @@ def stall(cluster, monkeypatch):
 
 
 async def test_a_move_is_saved_and_made_before_the_plan_ends_and_the_rest_follow(cluster, proxy, start_loop, stall):
-    loop, _ = await start_loop(write_policy(cluster.folder, BY_TAINTS))
+    loop, _ = await start_loop(write_policy(cluster.folder, BY_TAINTS), mode=PREDICTED)
     cycle = asyncio.create_task(loop.run_once())
 
     assert await until(lambda: evicted(cluster)) == ["a-0"]
@@ -67,7 +67,7 @@ async def test_a_move_is_saved_and_made_before_the_plan_ends_and_the_rest_follow
 
 async def test_a_plan_that_fails_drops_its_waiting_moves_and_the_next_cycle_goes_on(cluster, proxy, start_loop, stall):
     stall.after, stall.error, saved = 2, TrimtabError("a plugin failed"), proxy.hold("POST", "/configmaps")
-    loop, cache = await start_loop(write_policy(cluster.folder, BY_TAINTS))
+    loop, _ = await start_loop(write_policy(cluster.folder, BY_TAINTS), mode=PREDICTED)
     cycle = asyncio.create_task(loop.run_once())
     await until(lambda: proxy.count("POST", "/configmaps"))
 
@@ -77,7 +77,7 @@ async def test_a_plan_that_fails_drops_its_waiting_moves_and_the_next_cycle_goes
 
     with pytest.raises(TrimtabError, match="a plugin failed"):
         await cycle
-    assert (evicted(cluster), cache.state.holds) == ([], {})
+    assert evicted(cluster) == []
     stall.error = None
     await loop.run_once()
     assert evicted(cluster) == ["a-0", "b-0", "c-0"]
@@ -85,7 +85,7 @@ async def test_a_plan_that_fails_drops_its_waiting_moves_and_the_next_cycle_goes
 
 async def test_what_stops_the_first_moves_stops_the_later_ones_too(cluster, proxy, start_loop, stall):
     proxy.refuse("POST", "/configmaps", 422)
-    loop, _ = await start_loop(write_policy(cluster.folder, BY_TAINTS))
+    loop, _ = await start_loop(write_policy(cluster.folder, BY_TAINTS), mode=PREDICTED)
     cycle = asyncio.create_task(loop.run_once())
     await until(lambda: loop._executor._queue.stopped_by)
 
@@ -98,7 +98,7 @@ async def test_what_stops_the_first_moves_stops_the_later_ones_too(cluster, prox
 
 async def test_the_hot_streaks_are_kept_until_the_plan_has_new_ones(cluster, start_loop, stall):
     cluster.create(history_configmap(**{"history.json": '{"version": 2, "hotStreaks": {"p/n1": 2}}'}))
-    loop, _ = await start_loop(write_policy(cluster.folder, BY_TAINTS))
+    loop, _ = await start_loop(write_policy(cluster.folder, BY_TAINTS), mode=PREDICTED)
     cycle = asyncio.create_task(loop.run_once())
 
     await until(lambda: evicted(cluster))
@@ -115,11 +115,12 @@ async def test_the_hot_streaks_are_kept_until_the_plan_has_new_ones(cluster, sta
         ({"surge": True}, {}),
         ({"steer": "binding"}, {}),
         ({"classic": True}, {}),
+        ({"own_schedulers": HELD.own_schedulers}, {}),
         ({}, {"HighNodeUtilization": {"thresholds": {"cpu": 20}}}),
     ],
 )
-async def test_what_needs_the_whole_plan_waits_for_it(cluster, proxy, start_loop, stall, change, strategies):
-    loop, _ = await start_loop(write_policy(cluster.folder, BY_TAINTS | strategies), mode=replace(HELD, **change))
+async def test_the_other_modes_wait_for_the_whole_plan(cluster, proxy, start_loop, stall, change, strategies):
+    loop, _ = await start_loop(write_policy(cluster.folder, BY_TAINTS | strategies), mode=replace(PREDICTED, **change))
     cycle = asyncio.create_task(loop.run_once())
     await until(stall.reached.is_set)
 

@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import gc
+import itertools
 import time
 from weakref import WeakSet
 
@@ -11,7 +12,7 @@ _OBJECTS_PER_COLLECTION = 10_000
 _OLDER_THRESHOLDS = (1, 50)
 """A collection of the middle generation then walks 20,000 objects, and full ones are no more frequent."""
 _LONGEST_COLLECTION = 0.02
-_REVIEW_SECONDS = 5.0
+_REVIEW_SECONDS, _REVIEWS_PER_TRIM = 5.0, 60
 
 _C_LIBRARY = ctypes.CDLL(None)
 _temporary: WeakSet[object] = WeakSet()
@@ -32,13 +33,14 @@ def mark_temporary(obj: object) -> None:
 async def keep_collections_short() -> None:
     """Until cancelled. As workloads come and go, new objects take the place of those that were frozen at the start."""
     gc.set_threshold(_OBJECTS_PER_COLLECTION, *_OLDER_THRESHOLDS)
-    while True:
+    for review in itertools.count(1):
         await asyncio.sleep(_REVIEW_SECONDS)
         if _temporary:
             continue
         if _timed_collection() > _LONGEST_COLLECTION:
             gc.freeze()  # for good: a few cycles, such as a failing request's, cost less than to walk it all again
-        await asyncio.to_thread(trim)
+        if review % _REVIEWS_PER_TRIM == 0:
+            await asyncio.to_thread(trim)
 
 
 def trim() -> None:

@@ -22,7 +22,7 @@ def may_begin_early(policy: Policy, mode: Mode) -> bool:
         or mode.classic  # the landings are worked out last
         or policy.consolidates  # a node is tainted once it is emptied, and which are to be is known last
     )
-    return not needs_whole_plan
+    return not (needs_whole_plan or mode.own_schedulers)  # new pods would wait for the planner and the executor both
 
 
 class Handover:
