@@ -1,4 +1,4 @@
-# From the top of the repository: docker build -f deploy/Dockerfile -t trimtab:0.1.0 .
+# From the top of the repository: docker build -f deploy/Dockerfile -t trimtab:0.2.0 .
 
 # Debian, because cel-expr-python has no wheel for musl.
 ARG BASE=python:3.11-slim-bookworm
