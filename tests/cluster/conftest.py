@@ -1,22 +1,16 @@
-import asyncio
 import contextlib
+from functools import partial
 
 import pytest
 
 from tests.support.clock import FakeClock
 from tests.support.cluster import Cluster
 from tests.support.control_plane import ControlPlane
+from tests.support.descheduling import open_loop
 from tests.support.engine import HELD
 from tests.support.faults import FaultyProxy
-from trimtab.config.scheduler import default_scheduler_config
-from trimtab.controllers.cache import ClusterCache
-from trimtab.controllers.descheduling.loop import DeschedulingLoop, DeschedulingOptions
-from trimtab.controllers.descheduling.observer import Observer
-from trimtab.controllers.descheduling.policy_file import PolicyFile
-from trimtab.controllers.descheduling.readings import Readings
 from trimtab.kube.auth.kubeconfig import load_connection
 from trimtab.kube.client import ApiClient
-from trimtab.kube.events import EventRecorder
 
 
 @pytest.fixture(scope="session")
@@ -70,16 +64,4 @@ async def proxied_api(proxy):
 async def start_loop(proxied_api):
     """Gives a descheduling loop and its cache. By default its moves are held, and so wait for no binding."""
     async with contextlib.AsyncExitStack() as stack:
-
-        async def start(policy, *, in_background=False, mode=HELD):
-            api, cache, policy_file = proxied_api, ClusterCache(proxied_api), PolicyFile(str(policy))
-            stack.callback(asyncio.create_task(cache.run()).cancel)
-            await cache.synced.wait()
-            events = await stack.enter_async_context(EventRecorder(api, "test"))
-            readings = await stack.enter_async_context(Readings(api, cache.state, policy_file))
-            options = DeschedulingOptions(policy_file, mode, 0, "", "trimtab-history", in_background)
-            config = default_scheduler_config("default-scheduler")
-            loop = DeschedulingLoop(api, cache, events, readings, config, options, cache.state.release, Observer())
-            return loop, cache
-
-        yield start
+        yield partial(open_loop, stack, proxied_api, mode=HELD)

@@ -1,9 +1,17 @@
 """Small clusters and policies for the tests of `descheduler` and `run`."""
 
+import asyncio
 import json
 
 from tests.support.cluster import rule
 from tests.support.manifests import node, on_nodes, pod, replica_set, taint
+from trimtab.config.scheduler import default_scheduler_config
+from trimtab.controllers.cache import ClusterCache
+from trimtab.controllers.descheduling.loop import DeschedulingLoop, DeschedulingOptions
+from trimtab.controllers.descheduling.observer import Observer
+from trimtab.controllers.descheduling.policy_file import PolicyFile
+from trimtab.controllers.descheduling.readings import Readings
+from trimtab.kube.events import EventRecorder
 from trimtab.rebalance.history import decode_history
 from trimtab.rebalance.landing.steering import STEERING_TAINT
 
@@ -71,6 +79,18 @@ def deschedule(cluster, policy, *flags, status=0):
 
 def start_descheduler(cluster, policy, *flags):
     return cluster.start_trimtab("descheduler", f"--policy-config-file={policy}", "--secure-port=0", *flags)
+
+
+async def open_loop(stack, api, policy, mode, *, kinds=(), in_background=False):
+    """A descheduling loop in the test's own process, and its synced cache. They last as long as `stack`."""
+    cache, policy_file = ClusterCache(api, optional=kinds), PolicyFile(str(policy))
+    stack.callback(asyncio.create_task(cache.run()).cancel)
+    await cache.synced.wait()
+    events = await stack.enter_async_context(EventRecorder(api, "test"))
+    readings = await stack.enter_async_context(Readings(api, cache.state, policy_file))
+    options = DeschedulingOptions(policy_file, mode, 0, "", "trimtab-history", in_background)
+    config = default_scheduler_config("default-scheduler")
+    return DeschedulingLoop(api, cache, events, readings, config, options, cache.state.release, Observer()), cache
 
 
 def evicted(cluster):

@@ -4,19 +4,12 @@ import asyncio
 import contextlib
 import json
 
-from tests.support.descheduling import BY_TAINTS, write_policy
+from tests.support.descheduling import BY_TAINTS, open_loop, write_policy
 from tests.support.manifests import manifest, node, replica_set, taint
 from tests.support.waiting import until
-from trimtab.config.scheduler import default_scheduler_config
-from trimtab.controllers.cache import ClusterCache
-from trimtab.controllers.descheduling.loop import DeschedulingLoop, DeschedulingOptions
-from trimtab.controllers.descheduling.observer import Observer
-from trimtab.controllers.descheduling.policy_file import PolicyFile
-from trimtab.controllers.descheduling.readings import Readings
 from trimtab.errors import TrimtabError
 from trimtab.kube.auth.kubeconfig import load_connection
 from trimtab.kube.client import ApiClient
-from trimtab.kube.events import EventRecorder
 from trimtab.kube.watch import lines_of
 from trimtab.rebalance.planner import KINDS_READ
 
@@ -109,14 +102,7 @@ class Shop:
                 return await send(method, path, body, **more)
 
             api.request = request
-            cache, policy_file = ClusterCache(api, optional=KINDS_READ), PolicyFile(str(policy))
-            stack.callback(asyncio.create_task(cache.run()).cancel)
-            await cache.synced.wait()
-            events = await stack.enter_async_context(EventRecorder(api, "test"))
-            readings = await stack.enter_async_context(Readings(api, cache.state, policy_file))
-            options = DeschedulingOptions(policy_file, mode, 0, "", "trimtab-history", False)
-            config = default_scheduler_config("default-scheduler")
-            loop = DeschedulingLoop(api, cache, events, readings, config, options, cache.state.release, Observer())
+            loop, _ = await open_loop(stack, api, policy, mode, kinds=KINDS_READ)
             with contextlib.suppress(Crash):
                 await loop.run_once()
             return bool(crashed)
