@@ -12,8 +12,7 @@ async def test_in_volcanos_place_an_empty_group_is_admitted_and_warned_of_once(c
     cluster.create(*gpu_nodes(1), *group("volcano", "g", 1, queue="team"))
 
     def warnings():
-        events = cluster.call("GET", "/apis/events.k8s.io/v1/namespaces/default/events")["items"]
-        return [each for each in events if each["reason"] == "FieldNotHonoured"]
+        return [each for each in cluster.list("Event", "default") if each["reason"] == "FieldNotHonoured"]
 
     async with scheduling(api, {"schedulerName": "volcano"}):
         await until(lambda: status_of("g") == {"phase": "Inqueue"})

@@ -17,6 +17,19 @@ def test_a_wipe_removes_even_objects_with_finalizers(cluster):
     assert "changed" not in cluster.get("Namespace", "default")["metadata"]["labels"]
 
 
+def test_the_servers_own_service_outlasts_a_wipe_and_its_events_are_not_listed(private_cluster):
+    cluster = private_cluster()
+    service = eventually(lambda: cluster.get("Service", "kubernetes"))
+
+    cluster.plane.wipe()
+
+    assert cluster.get("Service", "kubernetes") == service
+    cluster.delete("IPAddress", service["spec"]["clusterIP"])
+    cluster.plane.restart_apiserver()  # which looks for what to repair
+    eventually(lambda: cluster.call("GET", cluster.path("Event"))["items"])
+    assert cluster.list("Event") == []
+
+
 def test_a_deleted_replica_is_replaced_scheduled_and_started(cluster):
     def running():
         return {each["metadata"]["name"] for each in cluster.list("Pod", fieldSelector="status.phase=Running")}

@@ -17,6 +17,7 @@ from tests.support.waiting import eventually
 
 _RBAC = "rbac.authorization.k8s.io"
 _SERVING_COMMANDS = ("scheduler", "descheduler", "run", "node-lifecycle")
+_SERVERS_REPORTER = "ipallocator-repair-controller"
 _numbers = itertools.count(1)
 
 
@@ -63,9 +64,10 @@ class Cluster:
         return None
 
     def list(self, kind, namespace=None, **query):
-        """`query` may hold labelSelector and fieldSelector."""
+        """`query` may hold labelSelector and fieldSelector. It leaves out the API server's events about itself."""
         answer = self.call("GET", f"{self.path(kind, namespace)}?{urlencode(query)}")
-        return [{"apiVersion": answer["apiVersion"], "kind": kind, **item} for item in answer["items"]]
+        items = (each for each in answer["items"] if each.get("reportingController") != _SERVERS_REPORTER)
+        return [{"apiVersion": answer["apiVersion"], "kind": kind, **item} for item in items]
 
     def patch(self, kind, name, changes, namespace="default"):
         """A merge patch. Its `status` goes to the status subresource."""

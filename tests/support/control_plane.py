@@ -13,7 +13,12 @@ from tests.support.certificates import Authority
 from tests.support.processes import Process, free_ports
 
 # What the API server keeps up by itself, and what it is started with.
-_SERVER_KEYS = ("/registry/ranges/", "/registry/leases/kube-system/apiserver-")
+_SERVER_KEYS = (
+    "/registry/ranges/",
+    "/registry/leases/kube-system/apiserver-",
+    "/registry/services/specs/default/kubernetes",
+    "/registry/ipaddresses/10.96.0.1",
+)
 _SYSTEM_NAMESPACES = {"default", "kube-system", "kube-public", "kube-node-lease"}
 
 
