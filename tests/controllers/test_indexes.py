@@ -8,7 +8,7 @@ from trimtab.state.cluster import ClusterState, Index
 
 async def test_placing_and_preempting_then_build_no_index_of_every_pod(monkeypatch):
     state = state_of([node("n1", "4", zone="a"), pod("old", "3", on="n1")])
-    await build_indexes(state, moves=False)
+    await build_indexes(state, moves=False, preempts=True)
     built = []
     follow = ClusterState._follow
     monkeypatch.setattr(ClusterState, "_follow", lambda *args: (built.append(args[1]), follow(*args)))

@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import ExitStack
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -34,7 +35,7 @@ class History:
         # Few enough nodes that the arrays have to grow later.
         manifests = [*map(maker.node, maker.node_names[:3]), *maker.storage.everything()]
         self.objects = {(type(obj), obj.key): obj for obj in map(decode, manifests)}
-        self.holds, self.trials = {}, []
+        self.holds, self.trials, self.left_behind = {}, [], []
         self.scheduler = Scheduler(ClusterState(self.objects.values()), CONFIG)
         self.probes = [decode(maker.pod(f"probe{number}")) for number in range(PROBES)]
         self.probes += [self._stateful_probe(number) for number in range(CLAIMS)]
@@ -135,8 +136,11 @@ class History:
             stack.close()
 
     def fork(self):
+        """Goes on with either side. The other must stay as it is."""
         if not self.trials:
-            self.scheduler = Scheduler(self.state.fork().build(), CONFIG)
+            both = [self.scheduler, Scheduler(self.state.fork().build(), CONFIG)]
+            self.scheduler, other = self.rng.sample(both, 2)
+            self.left_behind.append((other.state, shared_parts(other.state)))
 
     def prune(self):
         self.state.prune()
@@ -146,6 +150,7 @@ class History:
         answers(self.scheduler, self.rng.sample(self.probes, 4))
 
     def check(self):
+        assert all(shared_parts(state) == before for state, before in self.left_behind)
         fresh = ClusterState(self.objects.values())
         for hold in self.holds.values():
             fresh.hold(hold)
@@ -171,6 +176,12 @@ def contents(state):
         "replicas": {key: {each.key: each for each in state.replicas_of(pod)} for key, pod in state.pods.items()},
         "budgets": {key: state.index(Budgets).covering(pod) for key, pod in state.pods.items()},
     }
+
+
+def shared_parts(state):
+    """A copy of what a fork shares with its origin."""
+    shared = (*state.occupants.values(), *state.promised.values())
+    return [list(pods.values()) for pods in shared], [list(pods) for pods in state.replica_groups()], classes(state)
 
 
 def classes(state):
@@ -201,6 +212,19 @@ def answers(scheduler, probes):
             for row, score in zip(rows, np.broadcast_to(scores, len(rows)), strict=True):
                 found[pod.key, nodes.names[row], plugin] = score
     return found
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_room_that_is_kept_on_many_nodes_counts_as_if_each_node_were_tried_alone(seed):
+    history = History(seed)
+    for step in ("put_node", "put_pods", "put_grouping") * 6:
+        getattr(history, step)()
+    for number in range(PODS):
+        held = decode(history.maker.pod(history.rng.choice([f"held{number}", f"pod{number}"])))
+        history.state.hold(replace(held, nominated_node_name=history.rng.choice(history.maker.node_names)))
+    for pod in history.probes:
+        framework = history.scheduler.framework_for(pod)
+        assert list(framework.feasible(pod)) == [framework.fits(pod, row) for row in range(history.state.nodes.size)]
 
 
 STEPS = [name for name, member in vars(History).items() if callable(member) and not name.startswith("_")]

@@ -82,6 +82,10 @@ class SchedulerConfig(msgspec.Struct, frozen=True, kw_only=True):
         """The arguments of each profile that enables the plugin."""
         return [profile.args["LoadAware"] for profile in self.profiles if "LoadAware" in profile.scores]
 
+    @property
+    def preempts(self) -> bool:
+        return any("DefaultPreemption" in profile.post_filter for profile in self.profiles)
+
 
 class _PluginConfig(Section, frozen=True, kw_only=True):
     name: Name

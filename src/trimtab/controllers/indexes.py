@@ -17,7 +17,7 @@ from trimtab.state.pod_counts import PodCounts
 _ALWAYS = (PodCounts, TermHolders, PortsInUse, VolumesInUse, Attachments, Ranks, Budgets, Lifetimes)
 
 
-async def build_indexes(state: ClusterState, *, moves: bool) -> None:
+async def build_indexes(state: ClusterState, *, moves: bool, preempts: bool) -> None:
     """Those that go through every pod or budget. The watches have a turn after each."""
     kinds: list[type[Index]] = [*_ALWAYS]
     if moves:
@@ -27,3 +27,5 @@ async def build_indexes(state: ClusterState, *, moves: bool) -> None:
     for kind in kinds:
         state.index(kind)
         await asyncio.sleep(0)
+    if preempts:
+        state.index(Ranks).make_matrices()

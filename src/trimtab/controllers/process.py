@@ -124,7 +124,8 @@ class _Process:
         await self._cache.synced.wait()
         state = self._cache.state
         if self._options.schedules:
-            await build_indexes(state, moves=self._options.descheduling is not None)
+            moves = self._options.descheduling is not None
+            await build_indexes(state, moves=moves, preempts=self._options.config.preempts)
         sys.setswitchinterval(_SWITCH_SECONDS)
         heap.settle()
         self._started = True

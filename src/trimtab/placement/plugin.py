@@ -111,7 +111,7 @@ class Plugin:
         return ()
 
     def depends_on(self, pod: Pod, other: Pod) -> bool:
-        """Whether the other pod can change its objections. Preemption and retries look at no others."""
+        """Whether the other pod can change its objections. Preemption, retries and promises skip all others."""
         return True
 
     def depends_on_nodes(self, pod: Pod) -> Mask | bool:

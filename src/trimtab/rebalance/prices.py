@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from statistics import median
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
 from trimtab.config.prices import PriceSettings
-from trimtab.objects.instances import capacity_type_of, instance_type_of, is_price
+from trimtab.objects.instances import CapacityType, capacity_type_of, instance_type_of, is_price
 from trimtab.objects.node import Node
 from trimtab.state.arrays import Floats
 from trimtab.state.cluster import ClusterState, Index
@@ -46,20 +46,41 @@ class NodeCosts(NamedTuple):
     """For the nodes that have a price. If none has, `hourly` is their size, in no currency."""
 
 
+class _Offer(NamedTuple):
+    """What decides a node's cost, OpenCost aside. Most nodes share theirs."""
+
+    annotated_price: float | None
+    capacity_type: CapacityType
+    instance_type: str
+    size: float
+
+    @classmethod
+    def of(cls, node: Node) -> Self:
+        return cls(_annotated_price(node), capacity_type_of(node), instance_type_of(node), _size_of(node))
+
+    @property
+    def peer_groups(self) -> tuple[Hashable, ...]:
+        """The nodes whose prices say something of this one's, the most alike first."""
+        return (self.capacity_type, self.instance_type), (self.capacity_type,), ()
+
+
 def node_costs(state: ClusterState, settings: PriceSettings) -> NodeCosts:
     reported = state.index(ReportedPrices).by_node if settings.open_cost else {}
+    column, names = state.nodes.column("offer", _Offer.of), state.nodes.names
+    offers = {row: offer for row, code in enumerate(column.codes.tolist()) if (offer := column.values[code])}
     hourly, sources = np.zeros(state.nodes.size), dict[str, PriceSource]()
     rates: defaultdict[Hashable, list[float]] = defaultdict(list)
-    for node in state.nodes:
-        if found := _price_of(node, settings, reported):
-            price, sources[node.name] = found
-            hourly[state.nodes.row_of[node.name]] = price
-            for peers in _peer_groups(node) if price and _size_of(node) else ():
-                rates[peers].append(price / _size_of(node))
+    for row, offer in offers.items():
+        if found := _price_of(offer, settings, reported.get(names[row])):
+            price, sources[names[row]] = found
+            hourly[row] = price
+            for peers in offer.peer_groups if price and offer.size else ():
+                rates[peers].append(price / offer.size)
     typical = {peers: median(each) for peers, each in rates.items()}
-    for node in (node for node in state.nodes if node.name not in sources):
-        rate = next((typical[peers] for peers in _peer_groups(node) if peers in typical), 1.0) if typical else 1.0
-        hourly[state.nodes.row_of[node.name]] = rate * _size_of(node)
+    for row, offer in offers.items():
+        if names[row] not in sources:
+            rate = next((typical[peers] for peers in offer.peer_groups if peers in typical), 1.0) if typical else 1.0
+            hourly[row] = rate * offer.size
     return NodeCosts(hourly, sources if typical or len(sources) == state.nodes.count else {})
 
 
@@ -82,13 +103,13 @@ def is_spot(node: Node) -> bool:
     return capacity_type_of(node) == "spot"
 
 
-def _price_of(node: Node, settings: PriceSettings, reported: Mapping[str, float]) -> tuple[float, PriceSource] | None:
-    if (price := _annotated_price(node)) is not None:
-        return price, "annotation"
-    listed = settings.instance_types.get(instance_type_of(node))
-    if listed and (price := listed.price(capacity_type_of(node))) is not None:
+def _price_of(offer: _Offer, settings: PriceSettings, reported: float | None) -> tuple[float, PriceSource] | None:
+    if offer.annotated_price is not None:
+        return offer.annotated_price, "annotation"
+    listed = settings.instance_types.get(offer.instance_type)
+    if listed and (price := listed.price(offer.capacity_type)) is not None:
         return price, "table"
-    return (reported[node.name], "OpenCost") if node.name in reported else None
+    return None if reported is None else (reported, "OpenCost")
 
 
 def _annotated_price(node: Node) -> float | None:
@@ -109,12 +130,6 @@ def _gpus_of(node: Node) -> int:
     if (cards := node.labels.get("nvidia.com/gpu.count", "")).isdecimal():
         return int(cards)
     return sum(count for resource, count in node.allocatable.items() if resource.endswith("/gpu"))
-
-
-def _peer_groups(node: Node) -> tuple[Hashable, ...]:
-    """The nodes whose prices say something of this one's, the most alike first."""
-    capacity_type = capacity_type_of(node)
-    return (capacity_type, instance_type_of(node)), (capacity_type,), ()
 
 
 def _and_others(first: str, count: int) -> str:

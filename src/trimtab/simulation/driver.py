@@ -10,6 +10,7 @@ from trimtab.placement.scheduler import Scheduler
 from trimtab.rebalance.execution import commands as c
 from trimtab.rebalance.execution.executor import Executor
 from trimtab.rebalance.execution.reservations import ReservedRoom
+from trimtab.rebalance.execution.surge import marked_by_surges
 from trimtab.rebalance.history import Phase
 from trimtab.rebalance.landing.steering import with_taint
 from trimtab.rebalance.plan import Eviction, EvictionPlan, Mode, Skip
@@ -48,7 +49,7 @@ class SimulatedDriver:
         self._plan, self._planned = EvictionPlan(), dict[str, Eviction]()
 
     def sweep(self) -> None:
-        self._step(c.Sweep(), c.Resync())
+        self._step(c.Sweep(marked_by_surges(self._state.pods.values())), c.Resync())
 
     def start(self, plan: EvictionPlan) -> None:
         """The plan's `evictions` are filled in again as they are made. Those that are not go to its `skipped`."""

@@ -17,6 +17,7 @@ from trimtab.objects.version import DEFAULT_VERSION, KubernetesVersion
 from trimtab.objects.workloads import Namespace
 from trimtab.state.disposal import take_apart
 from trimtab.state.foreign_index import ForeignIndex
+from trimtab.state.grouped import Grouped
 from trimtab.state.nodes import NodeTable
 from trimtab.state.resources import ResourceTable
 
@@ -97,22 +98,22 @@ class ClusterState:
         self.resources = ResourceTable()
         self.pods: dict[str, Pod] = {}
         """Every pod: pending and finished ones too."""
-        self.occupants: dict[int, dict[str, Pod]] = {}
+        self.occupants: Grouped[int, str, Pod] = Grouped()
         """By row, the pods that hold room there: bound and not finished."""
         self.holds: dict[str, Pod] = {}
         """Replacements that don't exist yet, and Pending pods that moves are made for, each with room kept on its
         `nominated_node_name`."""
-        self.promised: dict[str, dict[int, Pod]] = {}
+        self.promised: Grouped[str, int, Pod] = Grouped()
         """By node name, the holds and the nominated pods that wait for it."""
         self.versions: defaultdict[type, int] = defaultdict(int)
         """The number of changes to each kind but Pod and Node."""
         self.prunings = 0
         """The number of calls to `prune`, for a cache that no change to a node would empty."""
         self._objects: defaultdict[type, dict[str, Any]] = defaultdict(dict)
-        self._by_namespace: dict[tuple[type, str], dict[str, Any]] = {}
-        self._by_controller: dict[tuple[str, str], dict[str, Pod]] = {}
-        self._by_group: dict[GroupId, dict[str, Pod]] = {}
-        self._by_operators_group: dict[GroupId, dict[str, Pod]] = {}
+        self._by_namespace: Grouped[tuple[type, str], str, Any] = Grouped()
+        self._by_controller: Grouped[tuple[str, str], str, Pod] = Grouped()
+        self._by_group: Grouped[GroupId, str, Pod] = Grouped()
+        self._by_operators_group: Grouped[GroupId, str, Pod] = Grouped()
         self._indexes: dict[type, Index] = {}
         self.foreign_indexes: list[ForeignIndex] = []
         """Those of other packages."""
@@ -225,8 +226,8 @@ class ClusterState:
                 continue
             self.pods[key] = pod
             if controller := pod.controller:
-                _set_in(self._by_controller, (pod.namespace, controller.identity), key, pod)
-            _set_in(self.occupants, row := row_of.get(name) or self._row(name), key, pod)
+                self._by_controller.put((pod.namespace, controller.identity), key, pod)
+            self.occupants.put(row := row_of.get(name) or self._row(name), key, pod)
             taken.append((row, pod.requests))
         self.resources.take_all(taken)
 
@@ -282,10 +283,10 @@ class ClusterState:
         clone = ClusterState((), self.unseen, self.kubernetes_version)
         clone.nodes, clone.resources, clone.versions = self.nodes.copy(), self.resources.copy(), self.versions.copy()
         clone.pods, clone.holds = self.pods.copy(), self.holds.copy()
-        clone.occupants, clone.promised = _copied(self.occupants), _copied(self.promised)
-        clone._by_namespace, clone._by_controller = _copied(self._by_namespace), _copied(self._by_controller)
-        clone._by_group, clone._by_operators_group = _copied(self._by_group), _copied(self._by_operators_group)
-        clone._objects.update(_copied(self._objects))
+        clone.occupants, clone.promised = self.occupants.copy(), self.promised.copy()
+        clone._by_namespace, clone._by_controller = self._by_namespace.copy(), self._by_controller.copy()
+        clone._by_group, clone._by_operators_group = self._by_group.copy(), self._by_operators_group.copy()
+        clone._objects.update({kind: objects.copy() for kind, objects in self._objects.items()})
         return clone
 
     def close(self) -> None:
@@ -303,7 +304,7 @@ class ClusterState:
         elif kind is Node:
             self._replace_node(key, old, new)
         else:
-            _set_in(self._by_namespace, (kind, (new or old).namespace), key, new)
+            self._by_namespace.put((kind, (new or old).namespace), key, new)
             _set(self._objects[kind], key, new)
             self.versions[kind] += 1
             for index in self._followers:
@@ -327,9 +328,9 @@ class ClusterState:
         if new and (group := group_of(new)):
             self._file_in(group, key, new)
         if old and new and _occupy_alike(old, new):  # most events only report progress
-            self.occupants[self.nodes.row_of[new.node_name]][key] = new
+            self.occupants.put(self.nodes.row_of[new.node_name], key, new)
             if controller := new.controller:
-                self._by_controller[new.namespace, controller.identity][key] = new
+                self._by_controller.put((new.namespace, controller.identity), key, new)
             return
         if old and (old.node_name or old.owners or old.nominated_node_name):
             self._account(old, -1)
@@ -337,26 +338,26 @@ class ClusterState:
             self._account(new, +1)
 
     def _file_in(self, group: GroupId, key: str, pod: Pod | None) -> None:
-        _set_in(self._by_group, group, key, pod)
+        self._by_group.put(group, key, pod)
         if group.scheduler:
-            _set_in(self._by_operators_group, group._replace(scheduler=""), key, pod)
+            self._by_operators_group.put(group._replace(scheduler=""), key, pod)
 
     def _account(self, pod: Pod, sign: int) -> None:
         entry = pod if sign > 0 else None
         if pod.owners and (controller := pod.controller):
-            _set_in(self._by_controller, (pod.namespace, controller.identity), pod.key, entry)
+            self._by_controller.put((pod.namespace, controller.identity), pod.key, entry)
         if pod.finished:
             return
         if pod.node_name:
             row = self._row(pod.node_name)
-            _set_in(self.occupants, row, pod.key, entry)
+            self.occupants.put(row, pod.key, entry)
             self.resources.take(row, pod.requests, sign)
             for index in self._pod_indexes:
                 index.pod_changed(pod, row, sign)
             if sign < 0:
                 self._free_if_unused(row)
         elif pod.nominated_node_name:
-            _set_in(self.promised, pod.nominated_node_name, id(pod), entry)
+            self.promised.put(pod.nominated_node_name, id(pod), entry)
 
     def _replace_hold(self, key: str, new: Pod | None) -> None:
         old = self.holds.get(key)
@@ -364,9 +365,9 @@ class ClusterState:
             self._undo.append(partial(self._replace_hold, key, old))
         _set(self.holds, key, new)
         if old:
-            _set_in(self.promised, old.nominated_node_name, id(old), None)
+            self.promised.put(old.nominated_node_name, id(old), None)
         if new:
-            _set_in(self.promised, new.nominated_node_name, id(new), new)
+            self.promised.put(new.nominated_node_name, id(new), new)
 
     def _row(self, name: str) -> int:
         row = self.nodes.row_of.get(name)
@@ -400,19 +401,3 @@ def _set(entries: dict[Any, Any], key: object, value: object) -> None:
         entries.pop(key, None)
     else:
         entries[key] = value
-
-
-def _set_in(groups: dict[Any, dict[Any, Any]], group: object, key: object, value: object) -> None:
-    """Sets or removes an entry in a group, and keeps no empty group."""
-    entries = groups.get(group)
-    if value is None:
-        if entries is not None and entries.pop(key, None) is not None and not entries:
-            del groups[group]
-    elif entries is None:
-        groups[group] = {key: value}
-    else:
-        entries[key] = value
-
-
-def _copied(groups: dict[Any, dict[Any, Any]]) -> dict[Any, dict[Any, Any]]:
-    return {group: entries.copy() for group, entries in groups.items()}

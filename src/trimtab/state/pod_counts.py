@@ -28,11 +28,13 @@ class PodQuery(msgspec.Struct, frozen=True, cache_hash=True):
 class PodClass:
     """Pods that hold room and are alike. Selectors are tried against classes, not against each pod."""
 
-    __slots__ = ("labels", "namespace", "rows", "spec", "tallies", "terminating")
+    __slots__ = ("labels", "namespace", "owns_rows_at", "rows", "spec", "tallies", "terminating")
 
-    def __init__(self, key: _ClassKey) -> None:
+    def __init__(self, key: _ClassKey, forks: int) -> None:
         self.namespace, self.labels, self.spec, self.terminating = key
         self.rows: dict[int, int] = {}
+        self.owns_rows_at = forks
+        """Once there have been more forks than this, `rows` is shared with one."""
         self.tallies: list[Tally] = []
 
 
@@ -45,7 +47,7 @@ class PodCounts(Index):
         """By key and namespace too. Few clusters have a selector that needs it, so it is built on first use."""
         self._tallies: dict[PodQuery, Tally] = {}
         self._queries: SelectorIndex[PodQuery] = SelectorIndex()
-        self._selects_namespaces = False
+        self._selects_namespaces, self._forks = False, 0
 
     def fill(self) -> None:
         """Takes the pods in the order of their arrival, as memory holds them: node by node is far slower."""
@@ -95,6 +97,8 @@ class PodCounts(Index):
         pod_class = self._classes.get(key) or self._open(key)
         for tally in pod_class.tallies:
             tally.add(row, sign)
+        if pod_class.owns_rows_at != self._forks:
+            pod_class.rows, pod_class.owns_rows_at = pod_class.rows.copy(), self._forks
         if count := pod_class.rows.get(row, 0) + sign:
             pod_class.rows[row] = count
             return
@@ -111,19 +115,21 @@ class PodCounts(Index):
         self._forget_queries()
 
     def inheritance(self) -> Callable[[ClusterState], None]:
-        """Copying the classes is far quicker than going through every pod."""
-        counted = [(key, pod_class.rows.copy()) for key, pod_class in self._classes.items()]
+        """Sharing the classes' counts is far quicker than going through every pod."""
+        keys, counts = list(self._classes), [pod_class.rows for pod_class in self._classes.values()]
+        self._forks += 1
 
         def inherit(fork: ClusterState) -> None:
             clone = PodCounts(fork)
-            for key, rows in counted:
+            for key, rows in zip(keys, counts, strict=True):
                 clone._open(key).rows = rows
+            clone._forks += 1
             fork.adopt(clone)
 
         return inherit
 
     def _open(self, key: _ClassKey) -> PodClass:
-        pod_class = self._classes[key] = PodClass(key)
+        pod_class = self._classes[key] = PodClass(key, self._forks)
         for label in pod_class.labels.items():
             self._classes_by_label.setdefault(label, set()).add(pod_class)
         if self._classes_by_mark is not None:

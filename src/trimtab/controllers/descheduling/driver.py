@@ -28,6 +28,7 @@ from trimtab.objects.pod import Pod
 from trimtab.rebalance.execution import commands as c
 from trimtab.rebalance.execution.executor import Executor
 from trimtab.rebalance.execution.reservations import ReservedRoom
+from trimtab.rebalance.execution.surge import marked_by_surges
 from trimtab.rebalance.history import Phase
 from trimtab.rebalance.plan import Blocked, Cause, EvictionPlan
 from trimtab.rebalance.recheck import Recheck
@@ -104,7 +105,8 @@ class Driver:
                 task.cancel()
 
     async def sweep(self, nodes: Collection[str] | None = None) -> None:
-        await self._handle(c.Sweep(nodes))
+        marked = await asyncio.to_thread(marked_by_surges, list(self._cache.state.pods.values()))
+        await self._handle(c.Sweep(marked, nodes))
 
     async def catch_up(self) -> None:
         """Brings the moves up to date. Raises TrimtabError if the view of the cluster does not become current."""

@@ -8,7 +8,6 @@ from trimtab.controllers.scheduling.handle import Handle
 from trimtab.objects.groups import group_of
 from trimtab.objects.pod import Pod
 from trimtab.placement.decisions import ExtenderResult, PostFilterResult
-from trimtab.placement.preemption.preemptor import NAME as PREEMPTION
 from trimtab.placement.preemption.ranks import Ranks
 from trimtab.placement.preemption.steps import Steps, finish
 
@@ -16,7 +15,7 @@ SLICE_SECONDS = 0.02
 _NODES_CONFIRMED = 4
 _MOST_SEARCHES = 3
 """For one attempt. The best nodes may change during a pause, and a backoff would last seconds."""
-_IDLE_SECONDS = 0.05
+_IDLE_SECONDS = 0.012
 _CAUGHT_UP_SECONDS = 1.0
 
 
@@ -29,7 +28,7 @@ class PostFilterRunner:
 
     async def keep_ranks(self) -> None:
         """While no pod waits, so that the next preemption need not sort every node's pods first."""
-        while any(PREEMPTION in profile.post_filter for profile in self._scheduler.config.profiles):
+        while self._scheduler.config.preempts:
             behind = not self._queue.has_active(extended=False) and self._ranks.catch_up()
             await self._clock.sleep(_IDLE_SECONDS if behind else _CAUGHT_UP_SECONDS)
 

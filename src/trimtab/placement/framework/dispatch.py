@@ -21,6 +21,7 @@ _FILTER_METHODS = ("blind_spot", "refusal", "candidates", "objections", "claims"
 class FilterSet(NamedTuple):
     """Some filters, by the methods that they override."""
 
+    members: tuple[Plugin, ...]
     with_blind_spots: list[Plugin]
     with_refusals: list[Plugin]
     with_candidates: list[Plugin]
@@ -120,7 +121,7 @@ class Dispatch:
 
     def _set_of(self, *members: Plugin) -> FilterSet:
         if members not in self._by_members:
-            self._by_members[members] = FilterSet(*(overriding(members, method) for method in _FILTER_METHODS))
+            self._by_members[members] = FilterSet(members, *(overriding(members, each) for each in _FILTER_METHODS))
         return self._by_members[members]
 
 

@@ -20,7 +20,7 @@ from trimtab.placement.framework.diagnosis import Diagnosis
 from trimtab.placement.framework.dispatch import Dispatch, StaticResult, overriding
 from trimtab.placement.framework.registry import plugin_named
 from trimtab.placement.framework.resource_scores import ResourceScores, is_resource_scorer
-from trimtab.placement.plugin import Claim, Objection
+from trimtab.placement.plugin import Claim, Objection, Plugin
 from trimtab.placement.plugins.dynamic_resources import DynamicResources
 from trimtab.placement.plugins.gang_reservation import GangReservation
 from trimtab.placement.plugins.load_aware import LoadAware, LoadTarget
@@ -86,7 +86,7 @@ class Framework:
                 return row
             feasible[row] = False
             if with_room is None:
-                with_room = np.logical_and.reduce([left >= 0 for left in self.left_beside(pod).values()])
+                with_room = self._with_room_beside_promises(pod)
             if not (feasible & with_room).any():
                 break
         return None
@@ -130,9 +130,24 @@ class Framework:
             return np.zeros_like(static.admitted)
         has_room: Mask = self._resource_scores.briefly(pod.requests).astype(bool)
         mask = static.filters.passing(pod, static.admitted) & has_room
-        for row in self.promised_rows():
-            mask[row] = mask[row] and self.respects_promises(pod, row)
+        if promised := self.promised_rows(mask):
+            with_room = self._with_room_beside_promises(pod)
+            filters = [plugin for plugin in static.filters.members if plugin.pod_events]
+            for row in promised:
+                only_room = all(self._only_takes_room(pod, other, filters) for other in self.waiting(pod, row))
+                mask[row] = with_room[row] if only_room else self.respects_promises(pod, row)
         return mask
+
+    def _with_room_beside_promises(self, pod: Pod) -> Mask:
+        with_room = self.state.nodes.present.copy()
+        for left in self.left_beside(pod).values():
+            with_room &= left >= 0
+        return with_room
+
+    def _only_takes_room(self, pod: Pod, promised: Pod, filters: list[Plugin]) -> bool:
+        """Whether a sum tells as much as a trial. A StatefulSet's hold also takes the place of the pod of its name."""
+        namesake = self.state.pods.get(promised.key)
+        return not (namesake and namesake.node_name) and not any(each.depends_on(pod, promised) for each in filters)
 
     def fits(self, pod: Pod, row: int, *, room: bool = True) -> bool:
         """`feasible`, for one node."""

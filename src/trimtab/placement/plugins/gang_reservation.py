@@ -150,3 +150,9 @@ class GangReservation(Plugin):
 
     def rejected(self, pod: Pod) -> Mask | None:
         return self._room.closed_to(pod) if self._room.held else None
+
+    def depends_on(self, pod: Pod, other: Pod) -> bool:
+        return bool(self._room.held)
+
+    def hint_pod_removed(self, pod: Pod, removed: Pod) -> bool:
+        return True

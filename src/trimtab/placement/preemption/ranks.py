@@ -17,7 +17,7 @@ from trimtab.state.memo import Memo
 
 DISRUPTION_TARGET, PREEMPTED = "DisruptionTarget", "PreemptionByScheduler"
 _NO_POD = 2**40
-_PODS_PER_STEP, _SPARE_RANKS, _MOST_KEPT = 2000, 4, 128
+_PODS_PER_STEP, _SPARE_RANKS, _MOST_KEPT = 500, 4, 128
 
 
 def is_leaving(pod: Pod) -> bool:
@@ -74,6 +74,10 @@ class Ranks(Index):
         self._priorities.update([pod.spec.priority or 0 for pod in pods])
         self.terminating.update([pod.key for pod in pods if pod.terminating])
         self._stale.update(self.state.occupants)
+
+    def make_matrices(self) -> None:
+        """Ahead of `catch_up`, which would otherwise copy them whole each time that it meets a fuller node."""
+        self._grow(max(len(self._priority), max(map(len, self.state.occupants.values()), default=0) + _SPARE_RANKS))
 
     def pod_changed(self, pod: Pod, row: int, sign: int) -> None:
         self._stale.add(row)

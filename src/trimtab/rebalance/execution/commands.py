@@ -180,6 +180,8 @@ class Resync:
 class Sweep(NamedTuple):
     """Between plans: remove from the cluster what a crash has left."""
 
+    marked: Collection[str]
+    """The keys of the pods that surges have marked."""
     nodes: Collection[str] | None = None
     """Only what the moves from these nodes have left, and no taints."""
 

@@ -152,12 +152,12 @@ class Executor:
                 for move in [each for each, until in self._awaiting_eviction.items() if until <= self._now]:
                     self._skip(move, Blocked(Cause.CLUSTER_CHANGED, "its eviction never arrived"))
                 self._tracker.resync(self._now, self._awaiting_eviction)
-            case c.Sweep(nodes):
+            case c.Sweep(nodes=nodes):
                 if nodes is None and (tainted := tuple(node.name for node in self._state.nodes if is_tainted(node))):
                     self._outbox.call(c.SetTaints(None, tainted, on=False))
                 if nodes is None:
                     self._emptied.adopt()
-                for call in leftovers(self._state, self._name, self._now, nodes):
+                for call in leftovers(self._state, event, self._name, self._now):
                     self._outbox.call(call)
             case c.PlanGrew(plan):
                 self._take(plan)

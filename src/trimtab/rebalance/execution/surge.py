@@ -1,7 +1,7 @@
 """The phases of a move by surge: the copy is made, bound and Ready, and only then does the old pod go."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from random import Random
 
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from trimtab.objects.pod import Pod
 from trimtab.objects.workloads import ReplicaSet
 from trimtab.placement.scheduler import Scheduler
-from trimtab.rebalance.execution.commands import Call, Commit, CreateCopy, EndSurge, TryEviction, Ungate, Warn
+from trimtab.rebalance.execution.commands import Call, Commit, CreateCopy, EndSurge, Sweep, TryEviction, Ungate, Warn
 from trimtab.rebalance.execution.outbox import Outbox
 from trimtab.rebalance.execution.phases import entering, old_pod
 from trimtab.rebalance.execution.tracker import MoveTracker
@@ -196,11 +196,16 @@ class Surges:
             self._tracker.put(entering(move, Phase.SKIPPED, now, reason), now, why)
 
 
-def leftovers(state: ClusterState, maker: str, now: float, nodes: Collection[str] | None) -> Iterator[EndSurge]:
-    """What a crash has left: this maker's copies of the pods on `nodes` (None for all), any copy that is past its
-    time, and deletion costs that no copy needs."""
-    copied, label, cost = set(), surging.COPY, surging.FORMER_COST
-    marked = [pod for pod in state.pods.values() if label in pod.labels or cost in pod.annotations]
+def marked_by_surges(pods: Iterable[Pod]) -> list[str]:
+    label, cost = surging.COPY, surging.FORMER_COST
+    return [pod.key for pod in pods if label in pod.labels or cost in pod.annotations]
+
+
+def leftovers(state: ClusterState, sweep: Sweep, maker: str, now: float) -> Iterator[EndSurge]:
+    """What a crash has left: this maker's copies of the pods on the sweep's nodes, any copy that is past its time,
+    and deletion costs that no copy needs."""
+    copied, cost, nodes = set(), surging.FORMER_COST, sweep.nodes
+    marked = [pod for key in sweep.marked if (pod := state.pods.get(key))]
     for copy in [pod for pod in marked if surging.is_copy(pod) and not pod.terminating]:
         # A tenant can write any text there, so only the key of a pod that exists is passed on.
         old = state.pods.get(f"{copy.namespace}/{copy.annotations.get(surging.COPY_OF)}")
