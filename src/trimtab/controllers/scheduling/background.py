@@ -2,7 +2,10 @@
 
 import asyncio
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any, NoReturn
+
+from trimtab.kube.lease import LeadershipLostError
 
 
 class Background:
@@ -11,6 +14,7 @@ class Background:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()
         self._errors: asyncio.Queue[BaseException] = asyncio.Queue()
+        self._may_write = True
 
     def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -22,10 +26,12 @@ class Background:
         raise await self._errors.get()
 
     async def finish(self, seconds: float) -> None:
-        """Cancels what is not done in time."""
+        """Cancels what is not done in time, or all once the lease is lost: some wait for writes that won't be made."""
         try:
-            if self._tasks:
-                await asyncio.wait(self._tasks, timeout=seconds)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    while self._tasks and self._may_write:
+                        await asyncio.wait(self._tasks, return_when=asyncio.FIRST_EXCEPTION)
         finally:
             for task in self._tasks:
                 task.cancel()
@@ -35,4 +41,5 @@ class Background:
     def _ended(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
+            self._may_write &= not isinstance(error, LeadershipLostError)
             self._errors.put_nowait(error)
