@@ -1,8 +1,10 @@
 """The first moves of a slow plan begin while the rest is still being made."""
 
 import asyncio
+import gc
 import threading
 from dataclasses import replace
+from weakref import WeakSet
 
 import pytest
 
@@ -16,8 +18,10 @@ from tests.support.descheduling import (
 )
 from tests.support.engine import HELD, PREDICTED
 from tests.support.waiting import until
+from trimtab.controllers import heap
 from trimtab.controllers.descheduling import handover
 from trimtab.controllers.descheduling import loop as loop_module
+from trimtab.controllers.descheduling.holds import HoldPolicy
 from trimtab.errors import TrimtabError
 from trimtab.rebalance.planner import plan_evictions
 
@@ -129,3 +133,37 @@ async def test_the_other_modes_wait_for_the_whole_plan(cluster, proxy, start_loo
     assert [url for method, url in proxy.requests if method != "GET"] == []
     cycle.cancel()
     await asyncio.wait([cycle])
+
+
+async def test_a_plan_that_is_made_again_without_holds_is_waited_for_too(cluster, start_loop, stall, monkeypatch):
+    stall.after = 0
+
+    async def no_hold(*_):
+        stall.after = 1
+        return "injected"
+
+    monkeypatch.setattr(HoldPolicy, "trouble", no_hold)
+    loop, _ = await start_loop(write_policy(cluster.folder, BY_TAINTS), mode=replace(PREDICTED, steer="binding"))
+    cycle = asyncio.create_task(loop.run_once())
+    await until(stall.reached.is_set)
+
+    await asyncio.sleep(0.3)
+
+    assert evicted(cluster) == []
+    stall.may_end.set()
+    await cycle
+    assert evicted(cluster) == ["a-0", "b-0", "c-0"]
+
+
+async def test_the_heap_can_be_frozen_after_each_plan(cluster, start_loop, monkeypatch):
+    """Or a collection would take longer after each, for as long as one plan follows straight on another."""
+    taint_n1_under(cluster, "a")
+    freezes = []
+    monkeypatch.setattr(heap, "_LONGEST_COLLECTION", -1)
+    monkeypatch.setattr(heap, "_temporary", WeakSet())
+    monkeypatch.setattr(gc, "freeze", lambda: freezes.append(len(heap._temporary)))
+    loop, _ = await start_loop(write_policy(cluster.folder, BY_TAINTS), mode=PREDICTED)
+
+    await loop.run_once()
+
+    assert freezes == [0]

@@ -56,6 +56,16 @@ async def test_nothing_is_frozen_until_a_temporary_object_has_been_freed(reviews
     assert is_frozen(kept)
 
 
+async def test_a_collection_between_two_temporary_objects_freezes_what_survives(reviews):
+    kept, first = Cycle(), Cycle()
+    heap.mark_temporary(first)
+    heap.collect()
+    assert not is_frozen(kept)
+    first = weakref.ref(first)
+    heap.collect()
+    assert (first(), is_frozen(kept)) == (None, True)
+
+
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have no such call")
 def test_memory_that_is_freed_between_blocks_in_use_is_given_back():
     def resident_pages():

@@ -37,10 +37,15 @@ async def keep_collections_short() -> None:
         await asyncio.sleep(_REVIEW_SECONDS)
         if _temporary:
             continue
-        if _timed_collection() > _LONGEST_COLLECTION:
-            gc.freeze()  # for good: a few cycles, such as a failing request's, cost less than to walk it all again
+        collect()
         if review % _REVIEWS_PER_TRIM == 0:
             await asyncio.to_thread(trim)
+
+
+def collect() -> None:
+    """Call it once a temporary object is dropped, too: where one follows another, no review finds none."""
+    if _timed_collection() > _LONGEST_COLLECTION and not _temporary:
+        gc.freeze()  # for good: a few cycles, such as a failing request's, cost less than to walk it all again
 
 
 def trim() -> None:

@@ -1,7 +1,6 @@
 """Descheduling cycles: read the load, plan on a fork, carry the plan out, follow the landings."""
 
 import asyncio
-import gc
 import logging
 import math
 from collections.abc import Callable, Iterator
@@ -176,6 +175,7 @@ class DeschedulingLoop:
         if held and not self._dry_run and (trouble := await self._driver.holds.trouble(held.namespace)):
             log.warning("no binding hold can be had, so landings are only predicted: %s", trouble)
             plan = await self._plan_in(mode := replace(mode, steer=""), policy, usage, handover)
+        heap.collect()
         took = self._clock.monotonic() - began
         log.info("plan made in %.1fs", took, extra={"seconds": took})
         self._notes.update(plan.notes)
@@ -192,17 +192,17 @@ class DeschedulingLoop:
             await self._driver.catch_up()
         fork, leaving = self._cache.state.fork(), self._background.pods()
         heap.mark_temporary(fork.contents)
-        on_accepted = handover.accept if may_begin_early(policy, mode) and not self._dry_run else lambda _: None
+        on_accepted = (
+            handover.accept if may_begin_early(policy, self._options.mode) and not self._dry_run else lambda _: None
+        )
         planning = asyncio.to_thread(
             self._plan_on, fork, leaving, mode, policy, usage, self._executor.history, on_accepted
         )
         self._planning_since = self._clock.monotonic()
         try:
-            plan = await handover.during(asyncio.create_task(planning), mode)
+            return await handover.during(asyncio.create_task(planning), mode)
         finally:
             self._planning_since = math.inf
-        gc.collect()  # what is left of the fork, which would pile up before a full collection
-        return plan
 
     def _plan_on(
         self,
