@@ -146,8 +146,8 @@ class Framework:
 
     def _only_takes_room(self, pod: Pod, promised: Pod, filters: list[Plugin]) -> bool:
         """Whether a sum tells as much as a trial. A StatefulSet's hold also takes the place of the pod of its name."""
-        namesake = self.state.pods.get(promised.key)
-        return not (namesake and namesake.node_name) and not any(each.depends_on(pod, promised) for each in filters)
+        namesake, arrived = self.state.pods.get(promised.key), promised.on(promised.nominated_node_name)
+        return not (namesake and namesake.node_name) and not any(each.depends_on(pod, arrived) for each in filters)
 
     def fits(self, pod: Pod, row: int, *, room: bool = True) -> bool:
         """`feasible`, for one node."""
@@ -167,9 +167,11 @@ class Framework:
         free = {resource: table.allocatable[resource] - table.requested[resource] for resource in resources}
         rows_by_requests = defaultdict[Requests, list[int]](list)
         for name, promised in self.state.promised.items():
-            for other in promised.values() if name in row_of else ():
-                if _goes_before(other, priority, pod.key):
-                    rows_by_requests[other.requests].append(row_of[name])
+            waiting = (
+                other for other in promised.values() if name in row_of and _goes_before(other, priority, pod.key)
+            )
+            for other in {other.key: other for other in waiting}.values():  # one that is held may be nominated too
+                rows_by_requests[other.requests].append(row_of[name])
         for requests, rows in rows_by_requests.items():
             for resource, amount in requests.amounts:
                 if resource in free:
