@@ -4,6 +4,7 @@ import base64
 import http.client
 import itertools
 import json
+import re
 import secrets
 import select
 import shutil
@@ -13,11 +14,8 @@ from tests.support.certificates import Authority
 from tests.support.processes import Process, free_ports
 
 # What the API server keeps up by itself, and what it is started with.
-_SERVER_KEYS = (
-    "/registry/ranges/",
-    "/registry/leases/kube-system/apiserver-",
-    "/registry/services/specs/default/kubernetes",
-    "/registry/ipaddresses/10.96.0.1",
+_SERVER_KEYS = re.compile(
+    r"/registry/(ranges/.*|leases/kube-system/apiserver-.*|services/specs/default/kubernetes|ipaddresses/10\.96\.0\.1)"
 )
 _SYSTEM_NAMESPACES = {"default", "kube-system", "kube-public", "kube-node-lease"}
 
@@ -123,7 +121,7 @@ class ControlPlane:
         if self.apiserver.poll() is not None:
             self.start_apiserver()
         stored = self._stored()
-        added = [key for key in stored if key not in self._initial and not key.startswith(_SERVER_KEYS)]
+        added = [key for key in stored if key not in self._initial and not _SERVER_KEYS.fullmatch(key)]
         steps = [{"requestDeleteRange": {"key": _encode(key)}} for key in added]
         for key, value in self._initial.items():
             if key.startswith("/registry/namespaces/") and stored.get(key) != value:
