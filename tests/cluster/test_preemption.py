@@ -19,6 +19,8 @@ from tests.support.waiting import until
 from trimtab.controllers.cache import ClusterCache
 from trimtab.controllers.scheduling import binder
 
+ISCSI = {"targetPortal": "disks.example.com", "iqn": "iqn.2001-04.com.example:disk", "lun": 0}
+
 
 @pytest.fixture(autouse=True)
 def classes(cluster):
@@ -108,14 +110,17 @@ async def test_a_victim_that_is_spared_after_it_was_marked_is_no_disruption_targ
     assert (terminating(cluster), proxy.count("DELETE", "/pods/victim")) == (set(), 0)
 
 
+@pytest.mark.parametrize("volumes", [[], [{"name": "data", "iscsi": ISCSI}]], ids=["plain", "with a task of its own"])
 async def test_of_two_victims_the_one_whose_binding_is_still_queued_is_not_deleted(
-    cluster, proxy, proxied_api, monkeypatch
+    cluster, proxy, proxied_api, monkeypatch, volumes
 ):
     monkeypatch.setattr(binder, "MOST_IN_FLIGHT", 1)
-    cluster.create(node("n1"), pod("a-sent", 5), pod("b-queued", 5))
+    cluster.create(node("n1"), pod("a-sent", 5, volumes=volumes))
     answer = proxy.hold("POST", "/binding")
-    async with scheduling(proxied_api):
+    async with scheduling(proxied_api) as run:
         await until(lambda: proxy.count("POST", "/binding"))
+        cluster.create(pod("b-queued", 5))
+        await until(lambda: len(run.cache.state.pods_on(0)) == 2)
         cluster.create(ranked("urgent", 10, 100))
         await until(lambda: nomination(cluster, "urgent"))
         assert terminating(cluster) == set()

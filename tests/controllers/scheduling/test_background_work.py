@@ -14,9 +14,10 @@ async def fail(error):
 async def test_once_the_lease_is_lost_nothing_is_waited_for():
     background = Background()
     waiting = background.start(asyncio.Event().wait())
-    background.start(fail(LeadershipLostError("injected")))
-
     finishing = asyncio.create_task(background.finish(math.inf))
+    await asyncio.sleep(0)
+
+    background.start(fail(LeadershipLostError("injected")))
 
     await until(finishing.done)
     assert waiting.cancelled()

@@ -14,7 +14,7 @@ class Background:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()
         self._errors: asyncio.Queue[BaseException] = asyncio.Queue()
-        self._may_write = True
+        self._may_write, self._one_ended = True, asyncio.Event()
 
     def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -26,12 +26,13 @@ class Background:
         raise await self._errors.get()
 
     async def finish(self, seconds: float) -> None:
-        """Cancels what is not done in time, or all once the lease is lost: some wait for writes that won't be made."""
+        """Cancels what is not done in time, or all once one finds the lease lost: others may wait for its write."""
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     while self._tasks and self._may_write:
-                        await asyncio.wait(self._tasks, return_when=asyncio.FIRST_EXCEPTION)
+                        self._one_ended.clear()
+                        await self._one_ended.wait()
         finally:
             for task in self._tasks:
                 task.cancel()
@@ -40,6 +41,7 @@ class Background:
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
+        self._one_ended.set()
         if not task.cancelled() and (error := task.exception()):
             self._may_write &= not isinstance(error, LeadershipLostError)
             self._errors.put_nowait(error)

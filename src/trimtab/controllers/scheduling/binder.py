@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -88,7 +88,7 @@ class Binder:
         self._set_busy(cycle, True)
         pod = binding.pod
         if binding.claims or pod.spec.volumes or cycle.devices or barrier or self._extenders.binder_of(pod):
-            cycle.task = self._background.start(self._run(cycle))
+            cycle.task = self._background.start(self._run(cycle, self._prepare_and_send))
             return
         self._plain.append(cycle)
         if self._senders < MOST_IN_FLIGHT:
@@ -134,22 +134,26 @@ class Binder:
         """One after another, which costs less than a task for each."""
         try:
             while self._plain:
-                (cycle := self._plain.popleft()).sent = True
-                await self._run(cycle)
+                async with self._slots:
+                    if self._plain:  # it may have been taken or cancelled during the wait
+                        await self._run(self._plain.popleft(), self._bind)
         finally:
             self._senders -= 1
 
-    async def _run(self, cycle: _BindingCycle) -> None:
+    async def _prepare_and_send(self, cycle: _BindingCycle) -> None:
         binding = cycle.binding
+        if (binding.claims or binding.pod.spec.volumes) and not self._api.dry_run:
+            await self._write_claims(cycle)
+            await self._await_volumes(cycle)
+        if cycle.devices and not self._api.dry_run:
+            cycle.sent = True  # a write that was cut off could land after it had been undone
+            await self.devices.write(cycle.devices)
+            await self._await_devices(cycle, cycle.devices)
+        await (self._send_with_gang(cycle, cycle.barrier) if cycle.barrier else self._send(cycle))
+
+    async def _run(self, cycle: _BindingCycle, steps: Callable[[_BindingCycle], Awaitable[None]]) -> None:
         try:
-            if (binding.claims or binding.pod.spec.volumes) and not self._api.dry_run:
-                await self._write_claims(cycle)
-                await self._await_volumes(cycle)
-            if cycle.devices and not self._api.dry_run:
-                cycle.sent = True  # a write that was cut off could land after it had been undone
-                await self.devices.write(cycle.devices)
-                await self._await_devices(cycle, cycle.devices)
-            await (self._send_with_gang(cycle, cycle.barrier) if cycle.barrier else self._send(cycle))
+            await steps(cycle)
         except (RequestError, ExtenderError, ClaimError, _NotBound) as error:
             self._end(cycle, f"Binding rejected: {error}")
         except VolumeBindingFailed as error:
@@ -249,13 +253,13 @@ class Binder:
             cycle.queued = True
             async with self._slots:
                 cycle.queued = False
-                await self._bind(cycle, None)
+                await self._bind(cycle)
             return
         with self._idle(cycle):  # a slow extender must not hold up the pods that it does not bind
             async with self._extender_slots:
                 await self._bind(cycle, extender)
 
-    async def _bind(self, cycle: _BindingCycle, extender: ExtenderClient | None) -> None:
+    async def _bind(self, cycle: _BindingCycle, extender: ExtenderClient | None = None) -> None:
         pod, node = cycle.binding.pod, cycle.binding.node
         cycle.sent = True
         try:
