@@ -1,6 +1,7 @@
 """The history as one process keeps it up to date."""
 
 from collections.abc import Container, Iterable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -24,12 +25,21 @@ def follow_up(history: History, state: ClusterState, now: float, settings: Setti
     return tracker.history
 
 
+class _Replicas(NamedTuple):
+    """A controller's pods as they last were, and those of them that it made since a move."""
+
+    move: Move
+    pods: tuple[Pod, ...]
+    newer: list[Pod]
+
+
 class MoveTracker:
     """The moves in `awaiting_eviction` wait for the answer to a command, and so are not judged by the state."""
 
     def __init__(self, state: ClusterState, settings: Settings, history: History) -> None:
         self._state, self.settings = state, settings
         self.transitions: list[Transition] = []
+        self._replicas: dict[str, _Replicas] = {}
         self.reset(history)
 
     @property
@@ -67,8 +77,15 @@ class MoveTracker:
         """The pods that its controller has made since, and that are no other move's replacement."""
         moves = (self.moves[each] for each in self.by_controller.get(oldest.controller_uid, ()))
         taken = {move.replacement for move in moves if not move.same_name}
-        pods = self._state.controlled_by(oldest.pod.partition("/")[0], oldest.controller_uid)
-        return [pod for pod in made_since(oldest, pods) if pod.key not in taken]
+        return [pod for pod in self._made_since(oldest) if pod.key not in taken]
+
+    def _made_since(self, move: Move) -> list[Pod]:
+        """Remembered, since each resync asks for every open move and few have news."""
+        pods = tuple(self._state.controlled_by(move.pod.partition("/")[0], move.controller_uid))
+        known = self._replicas.get(move.controller_uid)
+        if known is None or known.move is not move or known.pods != pods:
+            known = self._replicas[move.controller_uid] = _Replicas(move, pods, made_since(move, pods))
+        return known.newer
 
     def observe(self, controller: str, now: float, awaiting_eviction: Container[MoveId]) -> None:
         """Applies no time-out, since the state may be catching up with the cluster."""
@@ -86,7 +103,9 @@ class MoveTracker:
         settings = self.settings
         backoffs = {subject: each for subject, each in self.without_moves.backoffs.items() if now < each.until + _DAY}
         self.without_moves = replace(self.without_moves, backoffs=backoffs)
-        for controller in dict.fromkeys(move.controller_uid for move in self.moves.values() if move.is_open):
+        controllers = dict.fromkeys(move.controller_uid for move in self.moves.values() if move.is_open)
+        self._replicas = {each: known for each, known in self._replicas.items() if each in controllers}
+        for controller in controllers:
             self.observe(controller, now, awaiting_eviction)
         for move in [each for each in self.moves.values() if each.is_open and each.id not in awaiting_eviction]:
             if (later := timed_out(move, self._state, now, settings.moves)) is not move:
