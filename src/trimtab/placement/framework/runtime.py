@@ -163,15 +163,13 @@ class Framework:
         return {resource: free - needs[resource] for resource, free in self._free(pod, needs).items()}
 
     def _free(self, pod: Pod, resources: Iterable[str]) -> dict[str, Ints]:
-        table, row_of, priority = self.state.resources, self.state.nodes.row_of, pod.priority
+        table = self.state.resources
         free = {resource: table.allocatable[resource] - table.requested[resource] for resource in resources}
         rows_by_requests = defaultdict[Requests, list[int]](list)
-        for name, promised in self.state.promised.items():
-            waiting = (
-                other for other in promised.values() if name in row_of and _goes_before(other, priority, pod.key)
-            )
-            for other in {other.key: other for other in waiting}.values():  # one that is held may be nominated too
-                rows_by_requests[other.requests].append(row_of[name])
+        for row in self.promised_rows():
+            by_key = {other.key: other for other in self.waiting(pod, row)}  # one that is held may be nominated too
+            for other in by_key.values():
+                rows_by_requests[other.requests].append(row)
         for requests, rows in rows_by_requests.items():
             for resource, amount in requests.amounts:
                 if resource in free:
