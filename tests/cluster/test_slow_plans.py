@@ -71,7 +71,7 @@ async def test_a_move_is_saved_and_made_before_the_plan_ends_and_the_rest_follow
 
 async def test_a_plan_that_fails_drops_its_waiting_moves_and_the_next_cycle_goes_on(cluster, proxy, start_loop, stall):
     stall.after, stall.error, saved = 2, TrimtabError("a plugin failed"), proxy.hold("POST", "/configmaps")
-    loop, _ = await start_loop(write_policy(cluster.folder, BY_TAINTS), mode=PREDICTED)
+    loop, cache = await start_loop(write_policy(cluster.folder, BY_TAINTS), mode=PREDICTED)
     cycle = asyncio.create_task(loop.run_once())
     await until(lambda: proxy.count("POST", "/configmaps"))
 
@@ -81,7 +81,8 @@ async def test_a_plan_that_fails_drops_its_waiting_moves_and_the_next_cycle_goes
 
     with pytest.raises(TrimtabError, match="a plugin failed"):
         await cycle
-    assert evicted(cluster) == []
+    assert (evicted(cluster), cache.state.holds) == ([], {})
+    assert not any(each.synthetic for each in cache.state.pods.values())
     stall.error = None
     await loop.run_once()
     assert evicted(cluster) == ["a-0", "b-0", "c-0"]
